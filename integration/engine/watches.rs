@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::objects::*;
-use crate::harness::{Kube, Test, config_map, eventually};
+use crate::harness::{Kube, Test, config_map, eventually, text};
 
 fn namespaces(t: &Test, count: usize) -> Vec<Kube> {
     (0..count).map(|index| t.target.create_namespace(&format!("$ID-{index}"))).collect()
@@ -40,6 +40,38 @@ fn apps_share_a_watch_which_widens_to_the_cluster_past_eight_namespaces() {
         place.delete("ConfigMap", name);
         place.holds(name, "1");
     }
+}
+
+#[test]
+fn connections_that_share_a_cluster_do_not_each_watch_all_of_it() {
+    let t = Test::start();
+    let places = namespaces(&t, 17);
+    t.register("second", &t.target, "{}");
+    t.deploy_with("other", config_map("other", "1"), "cluster: {kubeconfigSecretRef: {name: second}}");
+    t.ready("other");
+    t.deploy("a", in_each(&places[..16], &[config_map("a", "1")]));
+    t.ready("a");
+    let narrow = eventually("17 watches", || watches(&t), |watches| watches.len() >= 17);
+    assert!(narrow.len() == 17 && !narrow.contains(&String::new()), "{narrow:?}");
+
+    t.deploy("b", in_each(&places[16..], &[config_map("b", "1")]));
+    eventually("a watch on the whole cluster", || watches(&t), |watches| watches.contains(&String::new()));
+}
+
+#[test]
+fn a_first_deploy_watches_from_its_own_write_and_lists_nothing() {
+    let t = Test::start();
+    t.deploy("web", stream([config_map("a", "1"), config_map("b", "1")]));
+    t.ready("web");
+    let version = |name| text(&t.target.get("ConfigMap", name)["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
+    let earliest = format!("&resourceVersion={}&", version("a").min(version("b")));
+    for name in ["a", "b"] {
+        t.target.delete("ConfigMap", name);
+        t.target.holds(name, "1");
+    }
+    let mut streams = t.target.requests();
+    streams.retain(|request| request.uri.contains("managed"));
+    assert!(streams.len() == 1 && streams[0].verb == "watch" && streams[0].uri.contains(&earliest), "{streams:#?}");
 }
 
 #[test]

@@ -1,12 +1,16 @@
 //! One connection: the task that dials, probes and backs off, and the state that it shows.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep},
+    time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,6 +26,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 /// Failing requests ask for probes. They get one this often at most.
 const SHORTEST_PROBE_GAP: Duration = Duration::from_millis(500);
+const BEATS_PER_INTERVAL: u32 = 3;
 /// An upgrade breaks watches, which asks for the version at once. This is for clusters with no watches.
 const PROBES_PER_VERSION: u32 = 40;
 
@@ -214,7 +219,7 @@ async fn maintain(board: Arc<Board>, epoch: u64, kubeconfig: Kubeconfig) {
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     let mut was_down = false;
     loop {
-        let failure = match Session::open(&kubeconfig, board.shared.settings.clone()).await {
+        let failure = match Box::pin(Session::open(&kubeconfig, board.shared.settings.clone())).await {
             Ok(session) => {
                 if std::mem::take(&mut was_down) {
                     tracing::info!(cluster = %board.id, "reachable again");
@@ -238,16 +243,25 @@ async fn maintain(board: Arc<Board>, epoch: u64, kubeconfig: Kubeconfig) {
     }
 }
 
+/// The last beat within `interval` of `now`. Waking costs an idle hub more than a probe does, so probes go together.
+fn on_the_beat(now: Instant, interval: Duration) -> Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let (latest, beat) = (now + interval, (interval / BEATS_PER_INTERVAL).as_nanos().max(1));
+    latest - Duration::from_nanos((latest.duration_since(*FIRST).as_nanos() % beat) as u64)
+}
+
 /// Probes until the cluster fails, or until the session is out of date and another should be opened.
 async fn supervise(session: &Session, backoff: &mut Backoff) -> Result<()> {
     for count in 1.. {
-        sleep(SHORTEST_PROBE_GAP).await;
-        let pause =
-            session.settings.probe_interval.mul_f64(0.9 + fastrand::f64() / 5.0).saturating_sub(SHORTEST_PROBE_GAP);
-        let due = session.renew_at.into_iter().fold(Instant::now() + pause, Instant::min);
+        let (now, interval) = (Instant::now(), session.settings.probe_interval);
+        let earliest = now + SHORTEST_PROBE_GAP;
+        let due = session.renew_at.into_iter().fold(on_the_beat(now, interval), Instant::min).max(earliest);
         let suspected = tokio::time::timeout_at(due, session.suspicion.notified()).await.is_ok();
+        if suspected {
+            sleep_until(earliest).await;
+        }
         if session.renew_at.is_some_and(|at| at <= Instant::now())
-            || !session.is_unchanged(suspected || count % PROBES_PER_VERSION == 0).await?
+            || !Box::pin(session.is_unchanged(suspected || count % PROBES_PER_VERSION == 0)).await?
         {
             break;
         }
@@ -255,4 +269,21 @@ async fn supervise(session: &Session, backoff: &mut Backoff) -> Result<()> {
         backoff.reset();
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn probes_go_together_and_none_is_late() {
+        let interval = Duration::from_secs(15);
+        let start = on_the_beat(Instant::now(), interval);
+        let answers = (0..150).map(|tenths| start + Duration::from_millis(tenths * 100));
+        assert!(answers.clone().all(|at| on_the_beat(at, interval) <= at + interval));
+        let beats: BTreeSet<_> = answers.map(|at| (on_the_beat(at, interval) - start).as_millis()).collect();
+        assert_eq!(beats, [15_000, 20_000, 25_000].into());
+    }
 }

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -13,11 +14,12 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
 use super::{
     ApiError, Kubeconfig, Settings,
     discovery::Discovery,
-    transport::Transport,
+    transport::{Client, Transport},
     watch::{Listings, Watches},
 };
 use crate::{
@@ -45,8 +47,8 @@ pub struct Session {
     facts: Facts,
     server: String,
     transport: Transport,
-    pub(super) client: kube::Client,
-    lanes: Mutex<Vec<(kube::Client, Arc<Semaphore>)>>,
+    pub(super) client: Client,
+    lanes: Mutex<Vec<(Client, Arc<Semaphore>)>>,
     pub(super) settings: Arc<Settings>,
     pub(super) requests: Semaphore,
     pub(super) discovery: Discovery,
@@ -116,7 +118,7 @@ impl Session {
 
     /// The kubeconfig's namespace.
     pub fn namespace(&self) -> &str {
-        self.client.default_namespace()
+        self.transport.namespace()
     }
 
     /// Whether the connection has given this session up.
@@ -126,7 +128,7 @@ impl Session {
 
     /// kube's client over this session's socket.
     pub fn client(&self) -> kube::Client {
-        self.client.clone()
+        kube::Client::new(self.client.clone(), self.namespace())
     }
 
     /// Probes, and says whether the cluster is still the same one at the same version.
@@ -168,12 +170,12 @@ impl Session {
     }
 
     /// A client whose requests may turn into WebSockets.
-    pub(super) fn upgradable_client(&self) -> Result<kube::Client, ApiError> {
+    pub(super) fn upgradable_client(&self) -> Result<Client, ApiError> {
         self.transport.without_http2().client().map_err(transport)
     }
 
     /// A client with a free stream for one watch. Many watches open further sockets.
-    pub(super) fn watch_lane(&self) -> Result<(kube::Client, OwnedSemaphorePermit), ApiError> {
+    pub(super) fn watch_lane(&self) -> Result<(Client, OwnedSemaphorePermit), ApiError> {
         let mut lanes = self.lanes.lock();
         loop {
             let free =
@@ -192,20 +194,16 @@ pub(super) fn transport(error: impl std::error::Error + 'static) -> ApiError {
     ApiError::Transport(chain(&error))
 }
 
-pub(super) async fn send(client: &kube::Client, request: Request<Body>) -> Result<Response<Body>, ApiError> {
-    client.send(request).await.map_err(|error| {
-        // The two outer layers say only "ServiceError: client error (Connect)".
-        let outer: &(dyn std::error::Error + 'static) = &error;
-        let inner = outer.source().map_or(outer, |source| source.source().unwrap_or(source));
-        ApiError::Transport(chain(inner))
-    })
+pub(super) async fn send(client: &Client, request: Request<Body>) -> Result<Response<Incoming>, ApiError> {
+    // The outer layer says only "client error (Connect)".
+    client.clone().oneshot(request).await.map_err(|error| ApiError::Transport(chain(error.source().unwrap_or(&*error))))
 }
 
-pub(super) async fn read(response: Response<Body>) -> Result<(u16, Bytes), ApiError> {
+pub(super) async fn read(response: Response<Incoming>) -> Result<(u16, Bytes), ApiError> {
     collect(response, LARGEST_RESPONSE).await
 }
 
-async fn collect(response: Response<Body>, limit: usize) -> Result<(u16, Bytes), ApiError> {
+async fn collect(response: Response<Incoming>, limit: usize) -> Result<(u16, Bytes), ApiError> {
     let code = response.status().as_u16();
     let body = Limited::new(response.into_body(), limit).collect().await;
     Ok((code, body.map_err(|error| ApiError::Transport(chain(&*error)))?.to_bytes()))

@@ -8,7 +8,7 @@ use kube::{client::ConfigExt, config::AuthInfo};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
-        WebPkiServerVerifier,
+        Resumption, WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_name,
     },
@@ -33,6 +33,8 @@ pub(super) fn settings(config: &kube::Config) -> Result<ClientConfig> {
         anonymous.root_cert = Some(Vec::new());
     }
     let mut tls = anonymous.rustls_client_config().map_err(unusable)?;
+    // Each session has settings of its own and dials once, so the cache of tickets would only take memory.
+    tls.resumption = Resumption::disabled();
 
     if let Some(identity) = identity(&config.auth_info)? {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));

@@ -1,11 +1,13 @@
-//! The HTTP stack under kube's client.
+//! The HTTP stack of a connection.
 //!
-//! kube's own speaks HTTP/1.1 only, so each watch would take a socket, and it has no keep-alive.
+//! kube's own speaks HTTP/1.1 only, so each watch would take a socket, and it has no keep-alive. Its `Client` adds a
+//! task and a queue to each connection, so only kube's watcher gets one.
 
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderValue, Request, Uri, header::USER_AGENT};
+use http::{HeaderValue, Request, Response, Uri, header::USER_AGENT};
+use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{
@@ -19,7 +21,7 @@ use hyper_util::{
 };
 use kube::client::{Body, ConfigExt};
 use percent_encoding::percent_decode_str;
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use super::{
     Fence,
@@ -32,6 +34,9 @@ const AGENT: &str = concat!("hubcap/", env!("CARGO_PKG_VERSION"));
 const PING_AFTER: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Sends requests with a kubeconfig's address and credentials. Clones share their sockets.
+pub(super) type Client = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
 
 /// A request extension: the user to impersonate, in place of any that the kubeconfig names.
 #[derive(Clone)]
@@ -51,12 +56,16 @@ impl Transport {
         Ok(Self { config, tls, fence, http2: true })
     }
 
+    pub(super) fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
     /// Only HTTP/1.1 can be upgraded.
     pub(super) fn without_http2(&self) -> Self {
         Self { config: self.config.clone(), tls: self.tls.clone(), fence: self.fence.clone(), http2: false }
     }
 
-    pub(super) fn client(&self) -> Result<kube::Client> {
+    pub(super) fn client(&self) -> Result<Client> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -82,7 +91,7 @@ impl Transport {
         self.client_over(tunnel)
     }
 
-    fn client_over<C>(&self, connector: C) -> Result<kube::Client>
+    fn client_over<C>(&self, connector: C) -> Result<Client>
     where
         C: Service<Uri> + Clone + Send + Sync + 'static,
         C::Response: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin + 'static,
@@ -118,7 +127,7 @@ impl Transport {
             .map_request(move |request| identify(request, agent.clone()))
             .map_err(BoxError::from)
             .service(pool);
-        Ok(kube::Client::new(service, &self.config.default_namespace))
+        Ok(Client::new(service))
     }
 }
 

@@ -179,12 +179,14 @@ impl Release {
                     Err(setback) => {
                         // Its namespace may have gone, and the record with it.
                         self.bereft |= setback.failure().message.ends_with("not found");
-                        done.extend((setback.failure().reason == Reason::OwnershipConflict).then_some(index));
+                        done.extend((setback.failure().reason == Reason::OwnershipConflict).then_some((index, None)));
                         item.set_back(setback, options);
                     }
                     Ok(Synced { finding: Finding::Discovered, .. }) => replan = true,
                     Ok(synced) => {
+                        let mut written = None;
                         if let Finding::Deployed(Some(op)) = synced.finding {
+                            written = synced.live.as_ref().and_then(version_of);
                             changes.note(op, &item.planned.key);
                             site.hub.changed(op, &item.planned.key);
                         }
@@ -192,7 +194,7 @@ impl Release {
                         if item.planned.outline().traits.role == Role::Owned {
                             inventory.0.insert(item.planned.key.clone(), entry);
                         }
-                        done.push(index);
+                        done.push((index, written));
                     }
                 }
             }
@@ -203,14 +205,16 @@ impl Release {
         }
     }
 
-    /// Starts watches after a batch, so that their first list already shows its objects.
-    fn follow(&self, indices: &[usize]) {
-        indices.iter().filter_map(|index| self.items[*index].subscription.as_ref()).for_each(Subscription::follow);
+    /// Starts watches after a batch, from the resourceVersions of its writes or from a list that shows its objects.
+    fn follow(&self, done: &[(usize, Option<u64>)]) {
+        let watched = |&(index, written): &(usize, _)| Some((self.items[index].subscription.as_ref()?, written));
+        Subscription::follow_all(done.iter().filter_map(watched));
     }
 
     /// Follows every object that was settled, for when a step was dropped between a batch and its watches.
     pub(super) fn follow_settled(&self) {
-        self.follow(&(0..self.items.len()).filter(|index| self.items[*index].task.is_none()).collect::<Vec<_>>());
+        let settled = self.items.iter().filter(|item| item.task.is_none());
+        settled.filter_map(|item| item.subscription.as_ref()).for_each(Subscription::follow);
     }
 
     /// For each object, whether it has a task that nothing but time holds back.
@@ -453,6 +457,10 @@ impl Item {
         self.not_before = Some(Instant::now() + backoff.delay());
         self.trouble = Some(Box::new(Trouble { setback, attempts: attempts + 1, backoff }));
     }
+}
+
+fn version_of(live: &Value) -> Option<u64> {
+    live["metadata"]["resourceVersion"].as_str()?.parse().ok().filter(|version| *version > 0)
 }
 
 impl Seen {

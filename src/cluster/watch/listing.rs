@@ -98,7 +98,7 @@ impl Api {
             let (api, reader) = (self.clone(), table.clone());
             let stream = async move {
                 let (resource, reader, Filter { namespace, name, labels }) = (&reader.resource, &*reader, &filter);
-                Stream { api: &api, resource, namespace, selector: labels, name, reader }.follow().await;
+                Stream { api: &api, resource, namespace, selector: labels, name, reader }.follow(None).await;
             };
             Arc::new(Shared { table, _stream: AbortOnDropHandle::new(tokio::spawn(stream)) })
         });

@@ -3,11 +3,12 @@
 //! Nothing is cached here. An event goes to the inboxes that asked for its object, and the rest are dropped.
 
 mod listing;
+mod neighbours;
 mod stream;
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use http::HeaderValue;
@@ -18,11 +19,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use self::listing::Listings;
 pub use self::listing::{Excerpt, Filter, Listed, Listing, Snapshot};
-use self::stream::{Reader, Stream};
+use self::{
+    neighbours::Neighbour,
+    stream::{Reader, Stream},
+};
 use super::{Api, ApiError, ObjectKey, Resource};
 use crate::api::keys::MANAGED_LABEL;
 
-/// With more namespaces than this, one watch on the whole cluster is cheaper.
+/// With more namespaces than this for each session on the cluster, one watch on the whole cluster is cheaper.
 const WIDEN_ABOVE: usize = 8;
 
 /// News of one object.
@@ -62,6 +66,8 @@ impl Inbox {
 #[derive(Default)]
 pub(super) struct Watches {
     topics: Mutex<HashMap<TopicId, Topic>>,
+    /// Set by the first watch.
+    neighbour: OnceLock<Neighbour>,
 }
 
 type TopicId = (Option<HeaderValue>, Arc<Resource>);
@@ -84,15 +90,18 @@ enum Width {
 }
 
 impl Topic {
-    fn cover(&mut self, api: &Api, resource: &Arc<Resource>, namespace: &str) {
+    /// `since` is a resourceVersion up to which every reader in `namespace` knows of its object.
+    fn cover(&mut self, api: &Api, resource: &Arc<Resource>, namespace: &str, since: Option<u64>) {
         if self.width == Width::Wide {
             return;
         }
-        let widen = self.width == Width::Narrow && self.readers.len() > WIDEN_ABOVE;
-        for scope in [namespace].into_iter().chain(widen.then_some("")) {
+        let sessions = api.session.watches.neighbour.get_or_init(|| Neighbour::on(api.session.identity())).count();
+        let widen = self.width == Width::Narrow && self.readers.len() > WIDEN_ABOVE * sessions;
+        for (scope, since) in [(namespace, since)].into_iter().chain(widen.then_some(("", None))) {
             if !self.streams.contains_key(scope) {
                 let scope = Scope { api: api.clone(), resource: resource.clone(), namespace: scope.to_owned() };
-                self.streams.insert(scope.namespace.clone(), AbortOnDropHandle::new(tokio::spawn(scope.follow())));
+                let namespace = scope.namespace.clone();
+                self.streams.insert(namespace, AbortOnDropHandle::new(tokio::spawn(scope.follow(since))));
             }
         }
     }
@@ -120,7 +129,24 @@ impl Subscription {
     /// Makes sure that a stream covers the object. A new stream lists first, so it misses nothing.
     pub fn follow(&self) {
         let Scope { api, resource, namespace } = &self.scope;
-        self.scope.with_topic(|topic| topic.cover(api, resource, namespace));
+        self.scope.with_topic(|topic| topic.cover(api, resource, namespace, None));
+    }
+
+    /// As [`Self::follow`] for each, given the resourceVersion of those that have just been written.
+    ///
+    /// Where those are all that a new stream is for, it starts at the earliest of them, and needs no list.
+    pub fn follow_all<'a>(subscriptions: impl IntoIterator<Item = (&'a Self, Option<u64>)>) {
+        let mut scopes: HashMap<_, (&Scope, Vec<Option<u64>>)> = HashMap::new();
+        for (Self { scope, .. }, written) in subscriptions {
+            scopes.entry((&scope.resource, &scope.namespace)).or_insert((scope, Vec::new())).1.push(written);
+        }
+        for (scope, versions) in scopes.into_values() {
+            scope.with_topic(|topic| {
+                let readers = topic.readers.get(&scope.namespace).into_iter().flat_map(HashMap::values).flatten();
+                let since = versions.iter().copied().min().flatten().filter(|_| readers.count() == versions.len());
+                topic.cover(&scope.api, &scope.resource, &scope.namespace, since);
+            });
+        }
     }
 }
 
@@ -167,9 +193,10 @@ impl Scope {
         self.resource.namespaced && self.namespace.is_empty()
     }
 
-    async fn follow(self) {
+    async fn follow(self, since: Option<u64>) {
         let Self { api, resource, namespace } = &self;
-        Stream { api, resource, namespace, selector: MANAGED_LABEL, name: "", reader: &self }.follow().await;
+        let stream = Stream { api, resource, namespace, selector: MANAGED_LABEL, name: "", reader: &self };
+        stream.follow(since.map(|version| version.to_string())).await;
     }
 }
 
@@ -225,7 +252,7 @@ impl Reader for Scope {
             self.with_topic(|topic| {
                 topic.width = Width::WideForbidden;
                 for namespace in topic.readers.keys().cloned().collect::<Vec<_>>() {
-                    topic.cover(&self.api, &self.resource, &namespace);
+                    topic.cover(&self.api, &self.resource, &namespace, None);
                 }
             });
         }

@@ -5,6 +5,7 @@ use std::{collections::HashSet, convert::Infallible, time::Duration};
 use bytes::Bytes;
 use http::Method;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -13,6 +14,7 @@ use crate::{
         Api, ApiError, ObjectKey, Resource,
         resource::escape,
         session::{read, send, transport, within},
+        transport::Client,
     },
     retry::Backoff,
 };
@@ -57,17 +59,18 @@ pub(super) struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    pub(super) async fn follow(self) {
-        self.api.session.closed.run_until_cancelled(self.follow_for_ever()).await;
+    /// `since` is a resourceVersion up to which the reader knows all, so that the first watch needs no list.
+    pub(super) async fn follow(self, since: Option<String>) {
+        self.api.session.closed.run_until_cancelled(self.follow_for_ever(since)).await;
     }
 
-    async fn follow_for_ever(&self) {
+    async fn follow_for_ever(&self, mut since: Option<String>) {
         let session = &self.api.session;
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
         let mut polls = 0;
         loop {
             let started = Instant::now();
-            let Err(error) = self.list_and_watch().await;
+            let Err(error) = self.list_and_watch(since.take()).await;
             tracing::debug!(kind = self.resource.kind, namespace = self.namespace, %error, "a watch ended");
             if error.is(403) || error.is(405) {
                 if self.reader.gives_up() {
@@ -76,7 +79,7 @@ impl Stream<'_> {
                 polls = if started.elapsed() > GRACE { 1 } else { (polls * 2).clamp(1, POLLS_PER_TRY) };
                 for _ in 0..polls {
                     sleep(session.settings.probe_interval).await;
-                    drop(self.list().await);
+                    drop(Box::pin(self.list()).await);
                 }
                 continue;
             }
@@ -90,8 +93,11 @@ impl Stream<'_> {
         }
     }
 
-    async fn list_and_watch(&self) -> Result<Infallible, ApiError> {
-        let mut version = self.list().await?;
+    async fn list_and_watch(&self, since: Option<String>) -> Result<Infallible, ApiError> {
+        let mut version = match since {
+            Some(version) => version,
+            None => Box::pin(self.list()).await?,
+        };
         loop {
             self.watch(&mut version).await?;
         }
@@ -142,14 +148,10 @@ impl Stream<'_> {
         );
         let (client, _stream) = self.api.session.watch_lane()?;
         let started = Instant::now();
-        let response = within(GRACE * 2, send(&client, self.api.request(&Method::GET, &path, Bytes::new())?)).await?;
-        if !response.status().is_success() {
-            let (code, body) = within(GRACE, read(response)).await?;
-            return Err(ApiError::from_response(code, &body));
-        }
+        // Boxed, because a watch lasts for minutes and would hold the room for this all along.
+        let mut body = Box::pin(self.open(&client, path)).await?;
         self.reader.watching();
 
-        let mut body = response.into_body();
         let events = async {
             let mut line = Vec::new();
             while let Some(frame) = body.frame().await {
@@ -171,6 +173,15 @@ impl Stream<'_> {
             return Err(ApiError::Transport("the watch ended early".into()));
         }
         Ok(())
+    }
+
+    async fn open(&self, client: &Client, path: String) -> Result<Incoming, ApiError> {
+        let response = within(GRACE * 2, send(client, self.api.request(&Method::GET, &path, Bytes::new())?)).await?;
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        let (code, body) = within(GRACE, read(response)).await?;
+        Err(ApiError::from_response(code, &body))
     }
 
     fn handle(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
