@@ -22,6 +22,21 @@ fn names_that_join_to_the_same_text_get_distinct_apps() {
 }
 
 #[test]
+fn a_generated_app_has_events_only_for_a_failure_and_its_end() {
+    let t = Test::start();
+    t.register("a", &t.target, "env: prod");
+    t.app_set("web", config_map("web", "1"), PROD);
+    t.hub.event("AppSet", "web", "Succeeded");
+    let app = name(&app_for(&t, "a")).to_owned();
+    assert_eq!(t.hub.events("App", &app), [] as [serde_json::Value; 0]);
+
+    t.app_set("web", config_map("Not_A_Name", "1"), PROD);
+    t.hub.event("App", &app, "ApplyFailed");
+    t.app_set("web", config_map("web", "2"), PROD);
+    t.hub.event("App", &app, "Succeeded");
+}
+
+#[test]
 fn long_names_with_one_prefix_get_distinct_valid_names_and_labels() {
     let t = Test::start();
     // Wherever a name is cut, the cut may fall on a character that cannot end one.

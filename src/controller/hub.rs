@@ -15,7 +15,7 @@ use tokio::{sync::Notify, task::JoinSet};
 
 use super::{
     Config,
-    app::Claims,
+    app::{Claims, Queue},
     cache::{Cache, Meta, StoredApp},
     containers::Runner,
     election::Scope,
@@ -69,6 +69,7 @@ pub(super) struct Hub {
     pub connection_changed: Arc<Notify>,
     pub events: Events,
     pub claims: Claims,
+    pub queue: Queue,
     pub copies: Copies,
     pub relays: Relays,
 }
@@ -162,6 +163,7 @@ impl Hub {
             registry: Registry::new(Arc::new(settings), connection_changed.clone()),
             events: Events::start(Api::new(session.clone(), Writes::default()), tasks),
             claims: Claims::default(),
+            queue: Queue::default(),
             copies: Copies::default(),
             relays: Relays::default(),
             shard,

@@ -6,6 +6,7 @@ mod dependencies;
 mod deploy;
 pub(super) mod inputs;
 mod notebook;
+mod patience;
 mod place;
 mod report;
 mod retire;
@@ -18,11 +19,13 @@ use tokio::{sync::Notify, time::Instant};
 use tracing::{Instrument, Span};
 
 use self::{
-    claims::Claim, dependencies::Dependencies, notebook::Notebook, report::Report, retire::Retirement, source::Source,
+    claims::Claim, dependencies::Dependencies, notebook::Notebook, patience::Patience, report::Report,
+    retire::Retirement, source::Source,
 };
 pub(super) use self::{
     claims::Claims,
     dependencies::AWAITING_DEPENDENTS,
+    patience::Queue,
     place::{ClusterId, Place},
 };
 use super::{
@@ -118,9 +121,10 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
     let notebook = Notebook::new(hub.clone(), meta);
     let mut publisher = Publisher::<AppStatus>::new(&hub, Kind::App);
     let mut worker = Worker::new(&notebook, &wake);
+    let mut patience: Option<Patience> = None;
 
     if let (Some((failure, until)), Some(app)) = (panic, notebook.app()) {
-        publish(&mut publisher, &notebook, &app, Report::new(State::Failed(failure))).await;
+        Box::pin(publish(&mut publisher, &notebook, &app, Report::new(State::Failed(failure)))).await;
         tokio::time::sleep_until(until).await;
     }
     while let Some(app) = notebook.app() {
@@ -137,7 +141,7 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
                 publisher.settled().await;
                 // The heir knows only what the hub has stored.
                 if app.meta.deleted.is_none()
-                    && let Err(failure) = notebook.mend().await
+                    && let Err(failure) = Box::pin(notebook.mend()).await
                 {
                     tracing::warn!("{failure}");
                     rest(&wake, Some(Instant::now() + QUICK)).await;
@@ -148,18 +152,21 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
             }
         }
         // Only a generation that has no status yet gets an interim one. A resync or a restart keeps the last result.
-        let previous = publisher.current(&app.meta, &app.status);
-        let interim_at =
-            (previous.summary.observed_generation != Some(app.meta.generation)).then_some(app.seen + QUICK);
+        let is_behind = |publisher: &Publisher<AppStatus>| {
+            publisher.current(&app.meta, &app.status).summary.observed_generation != Some(app.meta.generation)
+        };
+        let earlier = patience.take().filter(|patience| patience.seen == app.seen);
+        patience = is_behind(&publisher).then(|| earlier.unwrap_or_else(|| Patience::new(&hub.queue, app.seen)));
         let slow = async {
-            if let Some(at) = interim_at {
-                tokio::time::sleep_until(at.max(Instant::now() + QUICK / 3)).await;
+            if let Some(patience) = &mut patience {
+                tokio::time::sleep(QUICK / 3).await;
+                patience.run_out().await;
                 let state = if app.meta.deleted.is_some() {
                     Report::new(State::Deleting(String::new()))
                 } else {
                     Report::interim("")
                 };
-                publish(&mut publisher, &notebook, &app, state).await;
+                Box::pin(publish(&mut publisher, &notebook, &app, state)).await;
             }
             std::future::pending().await
         };
@@ -174,13 +181,14 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
             report = measure(Kind::App, Box::pin(worker.pass(&app)), has_failed).instrument(span(&app)) => report,
             () = slow => continue,
         };
+        let interim_at = patience.as_mut().and_then(Patience::lasts_until);
         match report {
-            Some(report) if report.interim && !is_worth_an_interim(publisher.current(&app.meta, &app.status), &app) => {
-                worker.wake_at(interim_at);
-            }
+            Some(report) if report.interim && interim_at.is_some() => worker.wake_at(interim_at),
+            Some(report) if report.interim && !gives_way(publisher.current(&app.meta, &app.status), &app) => {}
             Some(report) => Box::pin(publish(&mut publisher, &notebook, &app, report)).await,
             None => {}
         }
+        patience.take_if(|_| !is_behind(&publisher));
         rest(&wake, earliest(worker.next, publisher.retry)).await;
     }
     false
@@ -199,14 +207,11 @@ fn has_failed(report: &Option<Report>) -> bool {
     report.as_ref().is_some_and(|report| matches!(report.state, State::Failed(_) | State::DeleteFailed(_)))
 }
 
-fn is_worth_an_interim(status: &AppStatus, app: &StoredApp) -> bool {
+/// Whether an interim status may replace `status`: one of an earlier generation, or an interim one that says nothing.
+fn gives_way(status: &AppStatus, app: &StoredApp) -> bool {
     let summary = &status.summary;
-    if summary.observed_generation == Some(app.meta.generation) {
-        // An interim status that says nothing gives way to one that says what is awaited.
-        summary.condition("Reconciling").is_some_and(|condition| condition.message.is_empty())
-    } else {
-        app.seen.elapsed() >= QUICK
-    }
+    summary.observed_generation != Some(app.meta.generation)
+        || summary.condition("Reconciling").is_some_and(|condition| condition.message.is_empty())
 }
 
 async fn publish(publisher: &mut Publisher<AppStatus>, notebook: &Notebook, app: &StoredApp, report: Report) {
@@ -217,7 +222,17 @@ async fn publish(publisher: &mut Publisher<AppStatus>, notebook: &Notebook, app:
     status.observed_sync = if is_answer { &app.sync } else { &previous.observed_sync }.clone();
     status.observed_digest = app.member.as_ref().map(|member| member.digest.clone());
     status.shard = notebook.hub.shard;
-    publisher.publish(&notebook.hub, &app.meta, &app.status, status).instrument(span(app)).await;
+    // An AppSet's own Event says that its Apps have succeeded. Only the end of a failure is news of one App.
+    let is_routine = app.member.is_some()
+        && previous.summary.useful_error_message.is_none()
+        && status.summary.useful_error_message.is_none();
+    let write = async {
+        match is_routine {
+            true => drop(publisher.write(&app.meta, &app.status, status).await),
+            false => publisher.publish(&notebook.hub, &app.meta, &app.status, status).await,
+        }
+    };
+    write.instrument(span(app)).await;
 }
 
 /// Any edit, deletion or request to sync ends the run that is under way, except pausing.

@@ -140,7 +140,8 @@ impl Cached for StoredApp {
         let old = old.filter(|old| old.meta.generation == meta.generation);
         let sync = meta.annotations.remove(keys::SYNC_ANNOTATION);
         Self {
-            spec: old.map_or_else(|| strict(spec), |old| old.spec.clone()),
+            // A clone's lists have no spare room, which is most of a decoded spec.
+            spec: old.map_or_else(|| strict(spec).map(|spec| Arc::new(AppSpec::clone(&spec))), |old| old.spec.clone()),
             switches: old.map_or_else(|| lenient(spec).unwrap_or_default(), |old| old.switches),
             seen: old.filter(|old| old.sync == sync).map_or_else(Instant::now, |old| old.seen),
             sync,
