@@ -200,9 +200,12 @@ impl Rules {
         self.stages.iter().position(|stage| Some(stage.name.as_str()) == name).unwrap_or(self.stages.len() - 1)
     }
 
-    /// Gives every target the wanted revision, whatever its stage or state.
+    /// Gives every target the wanted revision, whatever its stage. A first App waits until its cluster has answered or
+    /// failed to, so that those of silent clusters are not in the way of the others.
     pub fn all_at_once(targets: &[Target]) -> Plan {
-        let gives = targets.iter().map(|target| target.can_have_wanted.then_some(Give::Wanted)).collect();
+        let is_due =
+            |target: &Target| target.can_have_wanted && (target.has, target.health) != (Has::Nothing, Health::Pending);
+        let gives = targets.iter().map(|target| is_due(target).then_some(Give::Wanted)).collect();
         Plan { phase: Phase::Complete, gives }
     }
 
