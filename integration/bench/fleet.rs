@@ -1,68 +1,108 @@
-//! One run's clusters and hub, and the measurements taken on them.
+//! One run's fleet, and the measurements taken on it.
 
-use std::{
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use futures::future::try_join_all;
+use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use http::{Method, header};
-use hubcap::sandbox::{ADMINS, Api, Cluster, FLEET_NAMESPACE, Hub, Options, Request, Sandbox, kubeconfig_secret};
+use hubcap::{
+    api::keys::SYNC_ANNOTATION,
+    sandbox::{ADMINS, Api, Cluster, FLEET_NAMESPACE, kubeconfig_secret},
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
     git::GitRepo,
-    report::{Deploy, Idle, Traffic, median},
+    network::Listener,
+    report::{Cost, Idle, Traffic, median},
+    rig::{DEADLINE, FLOOR_CONNECTIONS, Rig, SETTLING, USER, await_status, create_namespaces, poll},
     usage,
-    workload::{self, Engine},
+    workload::{self, Workload},
 };
 
 const SERVERS: usize = 2;
-pub const FLOOR_CONNECTIONS: usize = 8;
 const EDITS: usize = 21;
-/// Who the hub is, on every cluster.
-pub const USER: &str = "benchmark-hub";
-const DEADLINE: Duration = Duration::from_secs(1200);
+/// The targets whose objects warm the servers.
+const WARM_UP: usize = 100;
+
+/// What is deployed, and to where.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub workload: Workload,
+    /// Each has its own kubeconfig Secret, connection and value.
+    pub targets: usize,
+    /// Those of each target. There is an App for each.
+    pub namespaces: usize,
+    /// Further targets that never answer.
+    pub silent: usize,
+    /// What a proxy in front of the targets adds. With zero there is none.
+    pub round_trip: Duration,
+}
+
+/// Where one App deploys.
+struct Place<'a> {
+    server: &'a Cluster,
+    target: String,
+    namespace: String,
+}
 
 pub struct Fleet {
-    hub: Hub,
-    sandbox: Sandbox,
+    rig: Rig,
     repo: GitRepo,
-    targets: usize,
-    engine: Engine,
+    shape: Shape,
+    _listeners: Vec<Listener>,
+}
+
+impl Shape {
+    pub fn new(workload: Workload, targets: usize) -> Self {
+        Self { workload, targets, namespaces: 1, silent: 0, round_trip: Duration::ZERO }
+    }
+
+    pub fn apps(&self) -> usize {
+        self.targets * self.namespaces
+    }
 }
 
 impl Fleet {
-    /// Starts the clusters and an idle hub, and registers the targets.
-    pub async fn start(targets: usize, engine: Engine) -> Result<Self> {
-        let sandbox = Sandbox::start(SERVERS, Options { audit: true, workloads: false }).await?;
-        let hub = start_hub(&sandbox).await?;
-
-        let (repo, files) = (GitRepo::serve(), engine.files());
-        repo.commit(&files.iter().map(|(name, content)| (*name, content.as_str())).collect::<Vec<_>>());
-        let fleet = Self { hub, sandbox, repo, targets, engine };
-        fleet.create_namespaces("target").await?;
-        for (server, name) in fleet.places("target") {
-            let mut secret = kubeconfig_secret(&name, &server.kubeconfig(USER, Some(ADMINS), Some(&name))?);
+    /// Starts the clusters and an idle hub, registers the targets, and warms their servers with an untimed floor.
+    pub async fn start(shape: Shape) -> Result<Self> {
+        let rig = Rig::start(SERVERS).await?;
+        let (servers, mut listeners) = (&rig.sandbox.targets, vec![Listener::silent().await?]);
+        let mut addresses: Vec<_> = servers.iter().map(|server| server.address()).collect();
+        for address in addresses.iter_mut().filter(|_| !shape.round_trip.is_zero()) {
+            let proxy = Listener::delaying(*address, shape.round_trip).await?;
+            *address = proxy.address;
+            listeners.push(proxy);
+        }
+        // By name, the silent targets alternate with the others.
+        let healthy = (0..shape.targets).map(|index| (index, format!("target-{index}"), addresses[index % SERVERS]));
+        let silent = (0..shape.silent).map(|index| (index, format!("target-{index}-silent"), listeners[0].address));
+        for (index, name, address) in healthy.chain(silent) {
+            let mut kubeconfig = servers[index % SERVERS].kubeconfig(USER, Some(ADMINS), Some(&format!("{name}-0")))?;
+            kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{address}").into();
+            let mut secret = kubeconfig_secret(&name, &kubeconfig);
             secret["metadata"]["labels"] = json!({"benchmark": "true"});
             let path = format!("/api/v1/namespaces/{FLEET_NAMESPACE}/secrets/{name}");
-            fleet.sandbox.hub.api().apply(&path, &secret).await?;
+            rig.sandbox.hub.api().apply(&path, &secret).await?;
         }
+
+        let fleet = Self { rig, repo: GitRepo::serve(), shape, _listeners: listeners };
+        fleet.commit(false);
+        with_namespaces(fleet.places("target")).await?;
+        fleet.apply_directly(fleet.places("warm-up").take(WARM_UP)).await?;
         Ok(fleet)
     }
 
-    /// The time to apply every target's objects with no hub. A first, untimed pass warms the servers for both.
+    /// The time to apply every App's objects with no hub.
     pub async fn floor(&self) -> Result<Duration> {
-        self.apply_directly("warm-up").await?;
-        self.apply_directly("floor").await
+        self.apply_directly(self.places("floor")).await
     }
 
-    /// From creating the AppSet until its status says that every target is ready.
-    pub async fn deploy(&self) -> Result<Deploy> {
-        let set = json!({
+    /// From creating the AppSet until its status says that every target that answers is ready.
+    pub async fn deploy(&self) -> Result<Cost> {
+        let Shape { workload, namespaces, .. } = self.shape;
+        let mut set = json!({
             "apiVersion": "hubcap.dev/v1alpha1",
             "kind": "AppSet",
             "metadata": {"name": "web"},
@@ -71,36 +111,26 @@ impl Fleet {
                 "values": {"tenant": "${{ cluster.name }}"},
                 "template": {"spec": {
                     "fetch": [{"git": {"url": self.repo.url(), "ref": "origin/main"}}],
-                    "template": [self.engine.step()],
+                    "template": [workload.step()],
                 }},
             },
         });
-        let (api, process) = (self.sandbox.hub.api(), self.hub.process.id());
-        let path = format!("/apis/hubcap.dev/v1alpha1/namespaces/{FLEET_NAMESPACE}/appsets/web");
-        let (before, cpu_before) = (self.marks()?, usage::cpu(process)?);
-        let (time, peak) = usage::peak_during(process, async {
-            let start = Instant::now();
-            api.apply(&path, &set).await?;
-            poll(&api, &path, Duration::from_millis(25), |set| set["status"]["ready"] == self.targets).await?;
-            anyhow::Ok(start.elapsed())
-        })
-        .await;
-        let deploy = Deploy {
-            time: time?,
-            cpu: usage::cpu(process)? - cpu_before,
-            peak,
-            own_peak: usage::own_peak(process),
-            traffic: self.traffic_since(&before)?,
-            fetches: self.repo.fetches(),
-        };
-
-        for (server, name) in self.places("target") {
-            for object in workload::objects(&name) {
-                let live = server.api().get(&workload::path(&name, &object)).await?;
-                ensure!(workload::covers(&live, &object), "the hub deployed {live} for {object}");
-            }
+        if namespaces > 1 {
+            let names: Vec<_> = (0..namespaces).map(|index| format!("${{{{ cluster.name }}}}-{index}")).collect();
+            set["spec"]["namespaces"] = json!({"names": names});
         }
-        Ok(deploy)
+        let api = self.rig.sandbox.hub.api();
+        let cost = self.cost(async {
+            api.apply(&set_path(), &set).await?;
+            await_status(&api, "appsets", |status| status["ready"] == self.shape.apps()).await
+        });
+        let cost = cost.await?;
+        self.verify(false).await?;
+        Ok(cost)
+    }
+
+    pub fn fetches(&self) -> usize {
+        self.repo.fetches()
     }
 
     /// The median time from sending an edit until the object reads as deployed again.
@@ -108,12 +138,12 @@ impl Fleet {
         let mut times = Vec::new();
         // No object is edited twice, since the hub slows down when it has to fight.
         let edits = (0..5).flat_map(|index| self.places("target").map(move |place| (place, index)));
-        for ((server, name), index) in edits.take(EDITS) {
-            let (api, path) = (server.api(), format!("/api/v1/namespaces/{name}/configmaps/web-{index}"));
+        for (Place { server, target, namespace }, index) in edits.take(EDITS) {
+            let (api, path) = (server.api(), format!("/api/v1/namespaces/{namespace}/configmaps/web-{index}"));
             let edit = api.request(Method::PATCH, &path).header(header::CONTENT_TYPE, "application/merge-patch+json");
             let start = Instant::now();
             Api::send(edit.body(r#"{"data": {"tenant": "edited"}}"#)).await?.success()?;
-            poll(&api, &path, Duration::from_millis(2), |live| live["data"]["tenant"] == name).await?;
+            poll(&api, &path, Duration::from_millis(2), |live| live["data"]["tenant"] == target).await?;
             times.push(start.elapsed().as_secs_f64());
         }
         Ok(Duration::from_secs_f64(median(times)))
@@ -121,55 +151,112 @@ impl Fleet {
 
     /// What the hub does while nothing changes.
     pub async fn idle(&self, time: Duration) -> Result<Idle> {
-        // The Events and status of the last repairs belong to those.
-        sleep(Duration::from_secs(5)).await;
-        let process = self.hub.process.id();
+        sleep(SETTLING).await;
+        let process = self.rig.process();
         let (before, cpu, checks, fetches) =
-            (self.marks()?, usage::cpu(process)?, self.repo.checks(), self.repo.fetches());
+            (self.rig.marks()?, usage::cpu(process)?, self.repo.checks(), self.repo.fetches());
         sleep(time).await;
         Ok(Idle {
             time,
             cpu: usage::cpu(process)? - cpu,
             resident: usage::resident(process),
-            traffic: self.traffic_since(&before)?,
+            traffic: self.rig.traffic_since(&before)?,
             checks: self.repo.checks() - checks,
             fetches: self.repo.fetches() - fetches,
         })
     }
 
-    /// Each target's server and name. Its Secret, its namespace and its value all have that name.
-    fn places(&self, prefix: &str) -> impl Iterator<Item = (&Arc<Cluster>, String)> {
-        (0..self.targets).map(move |index| (&self.sandbox.targets[index % SERVERS], format!("{prefix}-{index}")))
+    /// The requests for a commit that changes one object. It asks for a sync, in place of waiting for the period.
+    pub async fn change(&self) -> Result<Traffic> {
+        let (api, before) = (self.rig.sandbox.hub.api(), self.rig.marks()?);
+        self.commit(true);
+        let request =
+            api.request(Method::PATCH, &set_path()).header(header::CONTENT_TYPE, "application/merge-patch+json");
+        Api::send(request.body(json!({"metadata": {"annotations": {SYNC_ANNOTATION: "1"}}}).to_string()))
+            .await?
+            .success()?;
+        await_status(&api, "appsets", |status| status["observedSync"] == "1" && status["ready"] == self.shape.apps())
+            .await?;
+        self.verify(true).await?;
+        self.rig.traffic_since(&before)
     }
 
-    /// Also waits for what the controller manager adds to a namespace, which would otherwise run beside a measurement.
-    async fn create_namespaces(&self, prefix: &str) -> Result<()> {
-        for (server, name) in self.places(prefix) {
-            server.create_namespace(&name).await?;
+    /// From starting a new hub until it has read every object and watches every kind again. The requests of the
+    /// next seconds count too.
+    pub async fn restart(&mut self) -> Result<Cost> {
+        self.rig.stop_hub().await;
+        let (before, start) = (self.rig.marks()?, Instant::now());
+        self.rig.start_hub().await?;
+        let wanted = self.shape.apps() * self.shape.workload.kinds();
+        while self.rig.traffic_since(&before)?.targets.iter().filter(|request| request.verb == "watch").count() < wanted
+        {
+            ensure!(start.elapsed() < DEADLINE, "the new hub does not watch its objects");
+            sleep(Duration::from_secs(1)).await;
         }
-        for (server, name) in self.places(prefix) {
-            for list in ["serviceaccounts", "configmaps"] {
-                let path = format!("/api/v1/namespaces/{name}/{list}");
-                poll(&server.api(), &path, Duration::from_millis(25), |list| list["items"][0].is_object()).await?;
+        let (time, process) = (start.elapsed(), self.rig.process());
+        sleep(SETTLING).await;
+        let (cpu, peak) = (usage::cpu(process)?, usage::own_peak(process));
+        Ok(Cost { time, cpu, peak, own_peak: peak, traffic: self.rig.traffic_since(&before)? })
+    }
+
+    async fn cost(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
+        let process = self.rig.process();
+        let (before, cpu) = (self.rig.marks()?, usage::cpu(process)?);
+        let timed = async {
+            let start = Instant::now();
+            work.await.map(|()| start.elapsed())
+        };
+        let (time, peak) = usage::peak_during(process, timed).await;
+        let (time, cpu) = (time?, usage::cpu(process)? - cpu);
+        // Events and watches may follow the last status.
+        sleep(SETTLING / 3).await;
+        Ok(Cost { time, cpu, peak, own_peak: usage::own_peak(process), traffic: self.rig.traffic_since(&before)? })
+    }
+
+    fn commit(&self, changed: bool) {
+        let files = self.shape.workload.files(changed);
+        self.repo.commit(&files.iter().map(|(name, content)| (*name, content.as_str())).collect::<Vec<_>>());
+    }
+
+    /// Reads every object back.
+    async fn verify(&self, changed: bool) -> Result<()> {
+        let check = async |Place { server, target, namespace }| {
+            for object in self.shape.workload.objects(&target, changed) {
+                let live = server.api().get(&workload::path(&namespace, &object)).await?;
+                ensure!(workload::covers(&live, &object), "the hub deployed {live} for {object}");
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        stream::iter(self.places("target")).map(Ok).try_for_each_concurrent(FLOOR_CONNECTIONS, check).await
     }
 
-    async fn apply_directly(&self, prefix: &str) -> Result<Duration> {
-        self.create_namespaces(prefix).await?;
-        let mut lanes = Vec::new();
-        for lane in 0..FLOOR_CONNECTIONS {
-            lanes.push((self.sandbox.targets[lane % SERVERS].connect("benchmark-floor")?, Vec::new()));
-        }
-        // Objects are dealt out in turn, so that every connection to a server has an equal share.
-        for (server, dealt) in self.sandbox.targets.iter().zip(0..) {
-            let names = self.places(prefix).filter(|(place, _)| Arc::ptr_eq(place, server)).map(|(_, name)| name);
-            let objects = names.flat_map(|name| {
-                workload::objects(&name).into_iter().map(move |object| (workload::path(&name, &object), object))
-            });
-            for (lane, object) in (dealt..FLOOR_CONNECTIONS).step_by(SERVERS).cycle().zip(objects) {
-                lanes[lane].1.push(object);
+    fn places(&self, prefix: &str) -> impl Iterator<Item = Place<'_>> {
+        (0..self.shape.apps()).map(move |app| {
+            let (index, within) = (app % self.shape.targets, app / self.shape.targets);
+            let target = format!("{prefix}-{index}");
+            Place {
+                server: &self.rig.sandbox.targets[index % SERVERS],
+                namespace: format!("{target}-{within}"),
+                target,
+            }
+        })
+    }
+
+    async fn apply_directly(&self, places: impl Iterator<Item = Place<'_>>) -> Result<Duration> {
+        let (places, mut lanes) = (with_namespaces(places).await?, Vec::new());
+        for server in &self.rig.sandbox.targets {
+            let own = places.iter().filter(|place| place.server.name() == server.name());
+            let objects: Vec<_> = own
+                .flat_map(|place| {
+                    let objects = self.shape.workload.objects(&place.target, false).into_iter();
+                    objects.map(|object| (workload::path(&place.namespace, &object), object))
+                })
+                .collect();
+            // Objects are dealt out in turn, so that every connection to a server has an equal share.
+            let share = FLOOR_CONNECTIONS / SERVERS;
+            for lane in 0..share {
+                let dealt: Vec<(String, Value)> = objects.iter().skip(lane).step_by(share).cloned().collect();
+                lanes.push((server.connect("benchmark-floor")?, dealt));
             }
         }
         let start = Instant::now();
@@ -182,43 +269,14 @@ impl Fleet {
         .await?;
         Ok(start.elapsed())
     }
-
-    /// The hub's requests so far: to the hub cluster, then to each target server.
-    fn requests(&self) -> Result<Vec<Vec<Request>>> {
-        [&self.sandbox.hub].into_iter().chain(&self.sandbox.targets).map(|cluster| cluster.requests(USER)).collect()
-    }
-
-    fn marks(&self) -> Result<Vec<usize>> {
-        Ok(self.requests()?.iter().map(Vec::len).collect())
-    }
-
-    fn traffic_since(&self, marks: &[usize]) -> Result<Traffic> {
-        let mut since = self.requests()?.into_iter().zip(marks).map(|(mut requests, &mark)| requests.split_off(mark));
-        Ok(Traffic { hub: since.next().unwrap_or_default(), targets: since.flatten().collect() })
-    }
 }
 
-pub async fn start_hub(sandbox: &Sandbox) -> Result<Hub> {
-    let folder = sandbox.folder.path().join("controller");
-    let kubeconfig = sandbox.hub.kubeconfig(USER, Some(ADMINS), Some(FLEET_NAMESPACE))?;
-    let mut command = Hub::command(Path::new(env!("CARGO_BIN_EXE_hubcap")), &kubeconfig, &folder)?;
-    // A hub that is killed and started again would wait for its own Lease.
-    command.arg("--leader-elect=false");
-    let mut hub = Hub::spawn(command, &folder.join("log"))?;
-    hub.ready().await?;
-    Ok(hub)
+async fn with_namespaces<'a>(places: impl Iterator<Item = Place<'a>>) -> Result<Vec<Place<'a>>> {
+    let places: Vec<_> = places.collect();
+    create_namespaces(&places.iter().map(|place| (place.server, place.namespace.clone())).collect::<Vec<_>>()).await?;
+    Ok(places)
 }
 
-pub async fn poll(api: &Api, path: &str, pause: Duration, done: impl Fn(&Value) -> bool) -> Result<()> {
-    let start = Instant::now();
-    loop {
-        let object = api.get(path).await?;
-        if done(&object) {
-            return Ok(());
-        }
-        if start.elapsed() > DEADLINE || object["status"]["failed"].as_u64() > Some(0) {
-            bail!("gave up on {path}, whose status is {:#}", object["status"]);
-        }
-        sleep(pause).await;
-    }
+fn set_path() -> String {
+    format!("/apis/hubcap.dev/v1alpha1/namespaces/{FLEET_NAMESPACE}/appsets/web")
 }

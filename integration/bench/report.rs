@@ -4,15 +4,8 @@ use std::{collections::BTreeMap, fs, thread, time::Duration};
 
 use hubcap::sandbox::Request;
 
-use crate::workload::Engine;
-
-pub struct Run {
-    pub floor: Duration,
-    pub deploy: Deploy,
-    pub repair: Duration,
-}
-
-pub struct Deploy {
+/// What one piece of work took.
+pub struct Cost {
     pub time: Duration,
     pub cpu: Duration,
     /// KiB, children included.
@@ -20,7 +13,6 @@ pub struct Deploy {
     /// KiB.
     pub own_peak: u64,
     pub traffic: Traffic,
-    pub fetches: usize,
 }
 
 pub struct Idle {
@@ -58,43 +50,28 @@ pub fn machine() {
     );
 }
 
-pub fn print(engine: Engine, targets: u16, runs: &[Run], idle: Option<&Idle>) {
-    println!("\n{engine:?}: {targets} targets of 10 objects{:20}median   each run", "");
-    let row = |label, decimals, measure: fn(&Run) -> f64| row(runs, label, decimals, measure);
-    row("floor, s", 2, |run| run.floor.as_secs_f64());
-    row("all ready, s", 2, |run| run.deploy.time.as_secs_f64());
-    row("all ready, times the floor", 2, |run| run.deploy.time.div_duration_f64(run.floor));
-    row("hub CPU with children, s", 2, |run| run.deploy.cpu.as_secs_f64());
-    row("peak memory with children (sampled), MiB", 0, |run| mebibytes(run.deploy.peak));
-    row("peak memory of the hub alone, MiB", 0, |run| mebibytes(run.deploy.own_peak));
-    row("git fetches", 0, |run| run.deploy.fetches as f64);
-    row("requests to the hub cluster", 0, |run| run.deploy.traffic.hub.len() as f64);
-    row("  of which writes", 0, |run| writes(&run.deploy.traffic.hub) as f64);
-    row("requests to targets", 0, |run| run.deploy.traffic.targets.len() as f64);
-    row("  of which writes", 0, |run| writes(&run.deploy.traffic.targets) as f64);
-    row("edit to repair (median), ms", 1, |run| run.repair.as_secs_f64() * 1000.0);
-    row("edit to repair, times the floor", 3, |run| run.repair.div_duration_f64(run.floor));
+/// Figures over several runs.
+pub struct Table<'a, R>(&'a [R]);
 
-    if let Some(last) = runs.last() {
-        println!("\n  Requests of the last run's deploy");
-        print_traffic(&last.deploy.traffic);
+impl<'a, R> Table<'a, R> {
+    pub fn new(title: &str, runs: &'a [R]) -> Self {
+        println!("\n{title:<50}{:>9}   each run", "median");
+        Self(runs)
     }
-    if let Some(idle) = idle {
-        println!("\n  Idle for {} s", idle.time.as_secs());
-        println!("    CPU {:.2} s, memory {:.0} MiB", idle.cpu.as_secs_f64(), mebibytes(idle.resident));
-        println!("    git: {} checks, {} fetches", idle.checks, idle.fetches);
-        print_traffic(&idle.traffic);
+
+    /// Prints one figure's median and its value in each run, and returns the median.
+    pub fn row(&self, label: &str, decimals: usize, measure: impl Fn(&R) -> f64) -> f64 {
+        let values: Vec<_> = self.0.iter().map(measure).collect();
+        let each: Vec<_> = values.iter().map(|value| format!("{value:.decimals$}")).collect();
+        let median = median(values);
+        println!("  {label:<48}{median:>9.decimals$}   {}", each.join(" "));
+        median
     }
 }
 
-/// One figure: its median, and its value in each run.
-pub fn row<R>(runs: &[R], label: &str, decimals: usize, measure: fn(&R) -> f64) {
-    let values: Vec<_> = runs.iter().map(measure).collect();
-    let each: Vec<_> = values.iter().map(|value| format!("{value:.decimals$}")).collect();
-    println!("  {label:<44}{:>9.decimals$}   {}", median(values), each.join(" "));
-}
-
-pub fn print_traffic(traffic: &Traffic) {
+pub fn print_traffic(of: &str, traffic: Option<&Traffic>) {
+    let Some(traffic) = traffic else { return };
+    println!("\n  Requests of {of}");
     for (place, requests) in [("hub cluster", &traffic.hub), ("targets", &traffic.targets)] {
         println!("    {place}: {} requests, {} writes", requests.len(), writes(requests));
         let mut by_type = BTreeMap::<String, usize>::new();
@@ -115,7 +92,7 @@ fn request_type(request: &Request) -> String {
     }
 }
 
-fn writes(requests: &[Request]) -> usize {
+pub fn writes(requests: &[Request]) -> usize {
     requests.iter().filter(|request| request.is_write()).count()
 }
 

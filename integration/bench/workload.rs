@@ -1,4 +1,6 @@
-//! The ten objects, as the floor applies them and as templates.
+//! The objects, as the floor applies them and as templates.
+
+use std::collections::BTreeSet;
 
 use hubcap::manifest::to_yaml;
 use serde_json::{Value, json};
@@ -6,42 +8,66 @@ use serde_json::{Value, json};
 /// Stands for a target's own value while the templates are written.
 const PLACEHOLDER: &str = "TENANT";
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Engine {
     Ytt,
     Helm,
 }
 
-impl Engine {
+/// What each App deploys.
+#[derive(Clone, Copy)]
+pub enum Workload {
+    /// Ten objects of six kinds.
+    Service(Engine),
+    /// A ConfigMap and a Secret, through ytt.
+    Settings,
+}
+
+impl Workload {
     /// The App's template step.
     pub fn step(self) -> Value {
         match self {
-            Self::Ytt => json!({"ytt": {}}),
-            Self::Helm => json!({"helmTemplate": {}}),
+            Self::Service(Engine::Helm) => json!({"helmTemplate": {}}),
+            _ => json!({"ytt": {}}),
         }
     }
 
     /// The repository's files.
-    pub fn files(self) -> Vec<(&'static str, String)> {
-        let stream: String = objects(PLACEHOLDER).iter().map(|object| format!("---\n{}", to_yaml(object))).collect();
+    pub fn files(self, changed: bool) -> Vec<(&'static str, String)> {
+        let objects = self.objects(PLACEHOLDER, changed);
+        let stream: String = objects.iter().map(|object| format!("---\n{}", to_yaml(object))).collect();
         match self {
-            Self::Ytt => {
+            Self::Service(Engine::Helm) => vec![
+                ("Chart.yaml", "apiVersion: v2\nname: app\nversion: 1.0.0\n".into()),
+                ("templates/app.yaml", stream.replace(PLACEHOLDER, "{{ .Values.tenant | quote }}")),
+            ],
+            _ => {
                 let body = stream.replace(PLACEHOLDER, "#@ data.values.tenant");
                 vec![
                     ("schema.yml", "#@data/values-schema\n---\ntenant: ''\n".into()),
                     ("app.yml", format!("#@ load('@ytt:data', 'data')\n{body}")),
                 ]
             }
-            Self::Helm => vec![
-                ("Chart.yaml", "apiVersion: v2\nname: app\nversion: 1.0.0\n".into()),
-                ("templates/app.yaml", stream.replace(PLACEHOLDER, "{{ .Values.tenant | quote }}")),
-            ],
         }
+    }
+
+    /// The objects with a target's value. With `changed`, the last one differs.
+    pub fn objects(self, tenant: &str, changed: bool) -> Vec<Value> {
+        let mut objects = service(tenant);
+        if matches!(self, Self::Settings) {
+            objects.retain(|object| object["kind"] == "Secret" || object["metadata"]["name"] == "web-0");
+        }
+        objects.last_mut().filter(|_| changed).into_iter().for_each(|last| last["data"]["settings"] = "y".into());
+        objects
+    }
+
+    pub fn kinds(self) -> usize {
+        self.objects("", false).iter().map(|object| object["kind"].to_string()).collect::<BTreeSet<_>>().len()
     }
 }
 
 /// What a small service has besides its Pods, which would need nodes to become ready.
-pub fn objects(tenant: &str) -> Vec<Value> {
+fn service(tenant: &str) -> Vec<Value> {
     let object = |api_version: &str, kind: &str, name: &str, mut body: Value| {
         body["apiVersion"] = api_version.into();
         body["kind"] = kind.into();
@@ -74,7 +100,7 @@ pub fn objects(tenant: &str) -> Vec<Value> {
     objects
 }
 
-/// Where one of the [`objects`] is served.
+/// Where one of the objects is served.
 pub fn path(namespace: &str, object: &Value) -> String {
     let [api_version, kind, name] =
         [&object["apiVersion"], &object["kind"], &object["metadata"]["name"]].map(|field| field.as_str().unwrap());
