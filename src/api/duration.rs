@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 /// Far beyond any sensible period, and safe to add to an `Instant`.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// Terms add up in units of this many decimal places of a nanosecond. A float would lose nanoseconds after 104 days.
+const PLACES: usize = 18;
+const NANOSECOND: u128 = 10_u128.pow(PLACES as u32);
 
 /// A duration such as `30s` or `1h30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,29 +22,35 @@ impl FromStr for GoDuration {
     fn from_str(text: &str) -> Result<Self, String> {
         let malformed = || format!("{text:?} is not a duration such as 30s, 5m or 1h30m");
         let numeric = |c: char| c.is_ascii_digit() || c == '.';
-        let (mut rest, mut nanos) = (text, 0.0);
+        let (mut rest, mut sum) = (text, NANOSECOND / 2);
         loop {
             let (number, tail) = rest.split_at(rest.find(|c| !numeric(c)).ok_or_else(malformed)?);
             let (unit, tail) = tail.split_at(tail.find(numeric).unwrap_or(tail.len()));
             let scale = match unit {
-                "ns" => 1.0,
-                "us" | "µs" => 1e3,
-                "ms" => 1e6,
-                "s" => 1e9,
-                "m" => 60e9,
-                "h" => 3600e9,
+                "ns" => 1,
+                "us" | "µs" => 1000,
+                "ms" => 1_000_000,
+                "s" => 1_000_000_000,
+                "m" => 60_000_000_000,
+                "h" => 3_600_000_000_000,
                 _ => return Err(malformed()),
             };
-            nanos += number.parse::<f64>().map_err(|_| malformed())? * scale;
+            let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+            if fraction.contains('.') || (whole.is_empty() && fraction.is_empty()) {
+                return Err(malformed());
+            }
+            let count = format!("{whole}{fraction:0<PLACES$.PLACES$}").parse().unwrap_or(u128::MAX);
+            sum = sum.saturating_add(count.saturating_mul(scale));
             rest = tail;
             if rest.is_empty() {
                 break;
             }
         }
-        if nanos > LONGEST.as_nanos() as f64 {
+        let nanos = sum / NANOSECOND;
+        if nanos > LONGEST.as_nanos() {
             return Err(format!("{text:?} is longer than 100 years"));
         }
-        Ok(Self(Duration::from_nanos(nanos.round() as u64)))
+        Ok(Self(Duration::from_nanos(nanos as u64)))
     }
 }
 
@@ -109,6 +118,14 @@ mod tests {
             let duration: GoDuration = text.parse().unwrap();
             assert_eq!((duration.0.as_millis(), duration.to_string().as_str()), (millis, printed));
         }
+    }
+
+    #[test]
+    fn long_durations_keep_their_nanoseconds() {
+        for (text, nanos) in [("271253h27m35s620ms582662ns", 976_512_455_620_582_662), (".5ns5.ns", 6)] {
+            assert_eq!(text.parse(), Ok(GoDuration(Duration::from_nanos(nanos))));
+        }
+        assert!("876000h1ns".parse::<GoDuration>().unwrap_err().ends_with("longer than 100 years"));
     }
 
     #[test]
