@@ -57,13 +57,16 @@ impl Range {
     pub fn highest<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<&'a str> {
         let mut versions = Vec::new();
         for name in names {
-            match (partial(name), &self.dialect) {
+            let version = match self.dialect {
                 // Helm takes a version that is spelled exactly so before it reads a range.
-                (_, Dialect::Helm) if name == self.text => return Ok(name),
-                (Some((version, 3)), _) => versions.push((version, name)),
-                (Some((version, 1..)), Dialect::Helm) => versions.push((version, name)),
-                _ => {}
-            }
+                Dialect::Helm if name == self.text => return Ok(name),
+                Dialect::Helm => {
+                    let numbers = name.split(['-', '+']).next().unwrap_or(name);
+                    partial(name).filter(|_| !numbers.contains(['x', 'X', '*'])).map(|(version, _)| version)
+                }
+                Dialect::Carvel { .. } => name.strip_prefix('v').unwrap_or(name).parse().ok(),
+            };
+            versions.extend(version.map(|version| (version, name)));
         }
         versions.sort_unstable_by(|a, b| b.cmp(a));
         versions.iter().find(|(version, _)| self.admits(version)).map(|(_, name)| *name).ok_or_else(|| {
@@ -125,13 +128,11 @@ fn comparison(operator: &str, text: &str) -> Option<Comparison> {
     let (version, given) = partial(text)?;
     // The lowest version that no longer starts with the first `parts` numbers.
     let past = |parts: usize| {
-        let next = match parts {
-            0 => return None,
-            1 => Version::new(version.major.saturating_add(1), 0, 0),
-            2 => Version::new(version.major, version.minor.saturating_add(1), 0),
-            _ => Version::new(version.major, version.minor, version.patch.saturating_add(1)),
-        };
-        Some((Version { pre: Prerelease::new("0").ok()?, ..next }, false))
+        let mut next = [version.major, version.minor, version.patch];
+        let raised = next[..parts].iter().rposition(|&number| number < u64::MAX)?;
+        next[raised] += 1;
+        next[raised + 1..].fill(0);
+        Some((Version { pre: Prerelease::new("0").ok()?, ..Version::new(next[0], next[1], next[2]) }, false))
     };
     let first = (given > 0).then(|| (version.clone(), true));
     let last = if given == 3 { first.clone() } else { past(given) };
@@ -153,8 +154,8 @@ fn comparison(operator: &str, text: &str) -> Option<Comparison> {
 /// A version whose last numbers may be missing or wildcards, and how many are given.
 fn partial(text: &str) -> Option<(Version, usize)> {
     let text = text.strip_prefix('v').unwrap_or(text);
-    let (text, build) = text.split_once('+').unwrap_or((text, ""));
-    let (text, pre) = text.split_once('-').unwrap_or((text, ""));
+    let (text, build) = suffix(text, '+')?;
+    let (text, pre) = suffix(text, '-')?;
     let (mut numbers, mut given) = ([0; 3], 0);
     for (index, part) in text.split('.').enumerate() {
         match part {
@@ -169,6 +170,11 @@ fn partial(text: &str) -> Option<(Version, usize)> {
     let [major, minor, patch] = numbers;
     let (pre, build) = (Prerelease::new(pre).ok()?, BuildMetadata::new(build).ok()?);
     Some((Version { major, minor, patch, pre, build }, given))
+}
+
+/// `text` before and after `mark`, unless nothing follows that.
+fn suffix(text: &str, mark: char) -> Option<(&str, &str)> {
+    text.split_once(mark).map_or(Some((text, "")), |(head, tail)| (!tail.is_empty()).then_some((head, tail)))
 }
 
 /// Whether `text` is one whole version rather than a range.
@@ -226,6 +232,19 @@ mod tests {
             let found = Range::of_charts(version).and_then(|range| range.highest(NAMES.split(' ')));
             assert_eq!(found.unwrap_or_default(), expected, "{version}");
         }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_version_is_no_candidate() {
+        let tags = Range::of_tags(&serde_json::from_value(json!({"semver": {}})).unwrap()).unwrap();
+        assert_eq!(tags.highest(["1.0.0", "2.0.0+", "2.0.0-", "2024.01.15"]), Ok("1.0.0"));
+        assert_eq!(Range::of_charts("").unwrap().highest(["1.01+x", "2.1+", "2.1-", "3.x"]), Ok("1.01+x"));
+    }
+
+    #[test]
+    fn the_largest_number_is_inside_its_own_range() {
+        let (max, next) = (format!("1.{}.3", u64::MAX), "2.0.0");
+        assert_eq!(Range::of_charts(&format!("~{max}")).unwrap().highest([max.as_str(), next]), Ok(max.as_str()));
     }
 
     #[test]
