@@ -149,9 +149,15 @@ fn untar(stream: impl Read, kind: Kind, tree: &mut Tree) -> Result<()> {
     // A tar that is cut between two files would pass for a whole one, and the missing objects would be pruned.
     // Reading to the end also checks the gzip checksum.
     allowance.set(u64::MAX);
-    let trailer = io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
+    let mut rest = archive.into_inner();
+    let trailer = first_block(&mut rest)?;
+    io::copy(&mut rest, &mut io::sink()).map_err(damaged)?;
+    // The library stops at one block of zeros, where a tar ends with two.
+    if trailer.iter().any(|&byte| byte != 0) {
+        return Err(damaged("a header is blank"));
+    }
     // A layer's digest vouches for it, and some builders write no trailer.
-    if trailer == 0 && kind == Kind::Plain { Err(damaged("it is cut short")) } else { Ok(()) }
+    if trailer.is_empty() && kind == Kind::Plain { Err(damaged("it is cut short")) } else { Ok(()) }
 }
 
 /// If `path` is a whiteout, deletes what it hides of the layers below.
@@ -169,6 +175,10 @@ fn apply_whiteout(path: &str, added: &BTreeSet<String>, tree: &mut Tree) -> bool
 fn unzip(file: impl Read + Seek, tree: &mut Tree) -> Result<()> {
     let allowance = Cell::new(16 * MIB);
     let mut archive = zip::ZipArchive::new(Metered { inner: file, allowance: &allowance }).map_err(damaged)?;
+    // The library looks for the last directory, which in a zip that is cut short may be that of a zip inside it.
+    if archive.offset() != 0 {
+        return Err(damaged("its directory is missing, or is that of another zip"));
+    }
     if archive.len() > 2 * limits::ENTRIES {
         return Err(limits::too_many_files());
     }
@@ -263,6 +273,32 @@ mod tests {
             let failure = read(Kind::Plain, &[cut]).unwrap_err();
             assert!(failure.message.contains("damaged"), "{}: {failure}", cut.len());
         }
+    }
+
+    #[test]
+    fn a_zip_that_is_cut_short_does_not_yield_a_zip_inside_it() {
+        let zip_of = |files: &[(&str, &[u8])]| {
+            let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+            let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+            for (name, content) in files {
+                zip.start_file(*name, stored).unwrap();
+                zip.write_all(content).unwrap();
+            }
+            zip.finish().unwrap().into_inner()
+        };
+        for inner in [zip_of(&[("x", b"")]), zip_of(&[])] {
+            let outer = zip_of(&[("a", b""), ("inner.zip", &inner)]);
+            assert_eq!(read(Kind::Plain, &[&outer]).unwrap().len(), 2);
+            let failure = read(Kind::Plain, &[&outer[..outer.len() - 30]]).unwrap_err();
+            assert!(failure.message.contains("damaged"), "{failure}");
+        }
+    }
+
+    #[test]
+    fn a_blank_header_is_not_the_end() {
+        let mut tar = tar_of(&["a", "b", "c"]);
+        tar[1024..1536].fill(0);
+        assert_eq!(read(Kind::Plain, &[&tar]).unwrap_err().message, "the archive is damaged: a header is blank");
     }
 
     #[test]
