@@ -143,9 +143,13 @@ impl<'a> Expansion<'a> {
     }
 
     fn evaluate(&mut self, source: &str) -> Result<Value> {
-        Program::compile(source)
-            .and_then(|program| program.run(&self.scope.0, &mut self.allowance))
-            .map_err(|problem| failed(source, problem))
+        Program::compile(source).and_then(|program| program.run(&self.scope.0, &mut self.allowance)).map_err(
+            |problem| match problem {
+                // A key that the expression does not spell out is a value.
+                Problem::MissingKey(key) if !source.contains(&key) => failed(source, "a map lacks the computed key"),
+                problem => failed(source, problem),
+            },
+        )
     }
 
     fn here(&self, failure: Failure) -> Failure {

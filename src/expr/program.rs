@@ -123,7 +123,7 @@ impl From<ExecutionError> for Problem {
     fn from(error: ExecutionError) -> Self {
         use ExecutionError as E;
         Self::Other(match error {
-            E::NoSuchKey(key) => return Self::MissingKey(abridge(&key, 100)),
+            E::NoSuchKey(key) => return Self::MissingKey(key.to_string()),
             E::UndeclaredReference(name) => format!("there is no variable or function `{name}`"),
             E::NoSuchOverload(_) | E::UnexpectedType { .. } | E::InvalidArgumentCount { .. } => error.to_string(),
             E::FunctionError { function, .. } => format!("`{function}` cannot take this value"),
@@ -145,7 +145,7 @@ impl From<ExecutionError> for Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::MissingKey(key) => write!(f, "no such key: {key}"),
+            Self::MissingKey(key) => write!(f, "no such key: {}", abridge(key, 100)),
             Self::Other(problem) => f.write_str(problem),
         }
     }
