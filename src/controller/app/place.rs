@@ -158,7 +158,8 @@ impl Place {
                 return plain;
             }
             let packed = BASE64_STANDARD.encode(deflate(plain.as_bytes(), Compression::default()));
-            if packed.len() <= LARGEST_PACKED || places.iter().all(|place| place.outside.is_empty()) {
+            let fits = packed.len() <= LARGEST_PACKED && plain.len() as u64 <= LARGEST_UNPACKED;
+            if fits || places.iter().all(|place| place.outside.is_empty()) {
                 return format!("{PACKED}{packed}");
             }
             for place in &mut places {
@@ -201,5 +202,12 @@ mod tests {
         let kept = Place::decode(&text).unwrap().remove(0).outside;
         assert!(text.len() < 200 << 10);
         assert_eq!(kept.iter().filter(|nominee| nominee.key.namespace.is_empty()).count(), 150);
+    }
+
+    #[test]
+    fn a_note_that_packs_well_is_no_larger_than_what_is_read() {
+        let mut large = place(4);
+        Arc::make_mut(&mut large.outside)[3].key.name = "a".repeat(LARGEST_UNPACKED as usize);
+        assert_eq!(Place::decode(&Place::encode(&[large])), Some(vec![place(3)]));
     }
 }
