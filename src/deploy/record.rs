@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Revision, Site, history::History, inventory::Inventory};
+use super::{Revision, SealingKey, Site, history::History, inventory::Inventory};
 use crate::{
     api::{Reason, keys::RECORD_LABEL},
     cluster::{ApiError, Resource},
@@ -31,6 +31,35 @@ pub(super) fn config_maps() -> Resource {
 
 fn secrets() -> Resource {
     Resource::known("v1", "Secret", "secrets", true)
+}
+
+/// What seals and signatures are bound to, so that they mean nothing in another record.
+pub(super) struct Binding {
+    pub key: Arc<SealingKey>,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Binding {
+    fn of(site: &Site) -> Self {
+        Self { key: site.key.clone(), namespace: site.namespace.clone(), name: name(site) }
+    }
+
+    fn sign(&self, history: &str) -> String {
+        self.key.sign([format!("{}/{}", self.namespace, self.name).as_str(), history])
+    }
+
+    pub(super) fn seal(&self, number: u32, revision: &Revision) -> Vec<u8> {
+        self.key.seal(&self.of_revision(number), deflate(&revision.to_bytes(), Compression::fast()))
+    }
+
+    pub(super) fn open(&self, number: u32, sealed: Vec<u8>) -> Option<Revision> {
+        Revision::from_bytes(&inflate(&self.key.open(&self.of_revision(number), sealed)?, u64::MAX)?, &self.key)
+    }
+
+    fn of_revision(&self, number: u32) -> String {
+        format!("{}/{}/{number}", self.namespace, self.name)
+    }
 }
 
 /// The record as the engine holds it.
@@ -61,17 +90,19 @@ impl Record {
                 format!("it has format {}, and this hubcap reads format {FORMAT}; upgrade the hub", field("format"));
             return Err(Failure::new(Reason::RecordFailed, message).at(describe(site, &config_maps(), &name)));
         }
-        let mut record = Self { uid: index["metadata"]["uid"].as_str().map(str::to_owned), ..Self::default() };
+        let (id, count) = inventory_parts(&index["data"]);
+        let packed = read_parts(site, &config_maps(), &format!("i{id}"), count).await?;
+        let record = Self::decode(&index["data"], packed.as_deref(), &Binding::of(site));
+        Ok(Self { uid: index["metadata"]["uid"].as_str().map(str::to_owned), ..record })
+    }
 
-        let parts =
-            field("inventoryParts").split_once('/').and_then(|(id, count)| Some((id.to_owned(), count.parse().ok()?)));
-        record.parts = parts.filter(|(_, count)| *count <= MOST_INVENTORY_PARTS).unwrap_or_default();
-        let inventory = match &record.parts {
+    /// What an index's `data` says. `packed` is the inventory's parts, joined, unless one is missing.
+    pub(super) fn decode(data: &Value, packed: Option<&[u8]>, binding: &Binding) -> Self {
+        let (name, field) = (&binding.name, |key: &str| data[key].as_str().unwrap_or_default());
+        let mut record = Self { parts: inventory_parts(data), ..Self::default() };
+        let inventory = match record.parts {
             (_, 0) => Inventory::parse(field("inventory").as_bytes()),
-            (id, count) => {
-                let packed = read_parts(site, &config_maps(), &format!("i{id}"), *count).await?;
-                packed.and_then(|packed| Inventory::parse(&inflate(&packed, LARGEST_INVENTORY)?))
-            }
+            _ => packed.and_then(|packed| Inventory::parse(&inflate(packed, LARGEST_INVENTORY)?)),
         };
         match inventory {
             Some(inventory) => record.inventory = inventory,
@@ -81,7 +112,7 @@ impl Record {
         }
 
         let history = serde_json::from_str::<History>(field("history")).ok();
-        let genuine = field("historySignature") == site.key.sign([binding(site).as_str(), field("history")]);
+        let genuine = field("historySignature") == binding.sign(field("history"));
         match history {
             Some(history) if genuine => record.history = history,
             unproven => {
@@ -95,7 +126,27 @@ impl Record {
         if record.damage.is_empty() {
             record.stored = Some((record.inventory.clone(), record.history.clone()));
         }
-        Ok(record)
+        record
+    }
+
+    /// The index's `data` without its owner, and the inventory with its name if it goes into parts.
+    pub(super) fn encode(&self, binding: &Binding) -> (Value, Option<(String, Vec<u8>)>) {
+        let (mut text, mut parts, mut packed) = (self.inventory.to_text(), String::new(), None);
+        if text.len() > LARGEST_PLAIN_INVENTORY {
+            let id = Digest::of([&text]).short(10);
+            let bytes = deflate(std::mem::take(&mut text).as_bytes(), Compression::fast());
+            parts = format!("{id}/{}", bytes.len().div_ceil(PART_SIZE));
+            packed = Some((id, bytes));
+        }
+        let history = json!(self.history).to_string();
+        let data = json!({
+            "format": FORMAT,
+            "inventory": text,
+            "inventoryParts": parts,
+            "historySignature": binding.sign(&history),
+            "history": history,
+        });
+        (data, packed)
     }
 
     /// Whether it exists and was read without loss.
@@ -129,27 +180,13 @@ impl Record {
         self.note(site).await?;
         // If this is dropped halfway, the target may have either state.
         self.stored = None;
-        let (mut text, mut parts) = (self.inventory.to_text(), (String::new(), 0));
-        if text.len() > LARGEST_PLAIN_INVENTORY {
-            let id = Digest::of([&text]).short(10);
-            let count = write_parts(
-                site,
-                &config_maps(),
-                &format!("i{id}"),
-                &deflate(std::mem::take(&mut text).as_bytes(), Compression::fast()),
-            )
-            .await?;
+        let (mut data, packed) = self.encode(&Binding::of(site));
+        data["owner"] = site.owner.to_string().into();
+        let mut parts = (String::new(), 0);
+        if let Some((id, packed)) = packed {
+            let count = write_parts(site, &config_maps(), &format!("i{id}"), &packed).await?;
             parts = (id, count);
         }
-        let history = json!(self.history).to_string();
-        let data = json!({
-            "format": FORMAT,
-            "owner": site.owner.to_string(),
-            "inventory": text,
-            "inventoryParts": if parts.1 == 0 { String::new() } else { format!("{}/{}", parts.0, parts.1) },
-            "historySignature": site.key.sign([&binding(site), &history]),
-            "history": history,
-        });
         let index = put(site, &config_maps(), &name(site), json!({"data": data})).await?;
         self.uid = index["metadata"]["uid"].as_str().map(str::to_owned);
         self.stored = Some((self.inventory.clone(), self.history.clone()));
@@ -215,8 +252,8 @@ impl Record {
 
 /// Seals and stores a revision. Returns the number of its parts: none where Secrets are forbidden.
 pub(super) async fn store_revision(site: &Site, number: u32, revision: &Arc<Revision>) -> Result<u32> {
-    let (key, binding, revision) = (site.key.clone(), format!("{}/{number}", binding(site)), revision.clone());
-    let sealed = compute(move || key.seal(&binding, deflate(&revision.to_bytes(), Compression::fast()))).await?;
+    let (binding, revision) = (Binding::of(site), revision.clone());
+    let sealed = compute(move || binding.seal(number, &revision)).await?;
     match write_parts(site, &secrets(), &format!("r{number}"), &sealed).await {
         Err(failure) if failure.is_outage() || failure.message.contains("being terminated") => Err(failure),
         // A quota or a policy may forbid Secrets as well as RBAC may.
@@ -234,8 +271,8 @@ pub(super) async fn load_revision(site: &Site, number: u32, parts: u32) -> Resul
         Err(failure) if failure.reason == Reason::Forbidden => None,
         read => read?,
     };
-    let (key, binding) = (site.key.clone(), format!("{}/{number}", binding(site)));
-    compute(move || Revision::from_bytes(&inflate(&key.open(&binding, sealed?)?, u64::MAX)?, &key)).await
+    let binding = Binding::of(site);
+    compute(move || binding.open(number, sealed?)).await
 }
 
 pub(super) async fn delete_revision(site: &Site, number: u32, parts: u32) -> Result<()> {
@@ -256,9 +293,11 @@ fn name(site: &Site) -> String {
     site.owner.record_name(&site.slot)
 }
 
-/// What seals and signatures are bound to, so that they mean nothing in another record.
-fn binding(site: &Site) -> String {
-    format!("{}/{}", site.namespace, name(site))
+/// The name and number of the inventory's parts.
+fn inventory_parts(data: &Value) -> (String, u32) {
+    let parts = data["inventoryParts"].as_str().and_then(|parts| parts.split_once('/'));
+    let parts = parts.and_then(|(id, count)| Some((id.to_owned(), count.parse().ok()?)));
+    parts.filter(|(_, count)| *count <= MOST_INVENTORY_PARTS).unwrap_or_default()
 }
 
 fn binary_field(resource: &Resource) -> &'static str {
