@@ -14,6 +14,9 @@
 //! api
 //! ```
 
+// libFuzzer brings its own `main`.
+#![cfg_attr(all(test, feature = "libfuzzer"), no_main)]
+
 pub mod api;
 pub mod cli;
 pub mod cluster;
@@ -25,6 +28,8 @@ pub mod expr;
 pub mod failure;
 pub mod fanout;
 pub mod fetch;
+#[cfg(test)]
+mod fuzz;
 mod gzip;
 pub mod kappctrl;
 pub mod manifest;

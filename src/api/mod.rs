@@ -11,6 +11,8 @@ mod duration;
 pub mod fetch;
 pub mod kappctrl;
 pub mod keys;
+#[cfg(test)]
+pub(crate) mod properties;
 mod reason;
 mod rollout;
 mod secretset;

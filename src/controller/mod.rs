@@ -30,6 +30,8 @@ mod link;
 mod namespaces;
 mod owner;
 mod ownership;
+#[cfg(test)]
+pub(crate) mod properties;
 mod reads;
 mod sealing_key;
 mod secret_set;

@@ -30,6 +30,8 @@ mod output;
 mod owner;
 mod plan;
 mod policy;
+#[cfg(test)]
+pub(crate) mod properties;
 mod record;
 mod release;
 mod removal;

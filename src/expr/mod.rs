@@ -3,6 +3,8 @@
 mod convert;
 mod meter;
 mod program;
+#[cfg(test)]
+pub(crate) mod properties;
 mod reads;
 mod syntax;
 

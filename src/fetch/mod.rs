@@ -21,6 +21,8 @@ mod inline;
 mod limits;
 mod network;
 mod oci;
+#[cfg(test)]
+pub(crate) mod properties;
 mod revalidation;
 mod store;
 mod tree;

@@ -5,6 +5,8 @@ mod json;
 mod lenience;
 mod limits;
 mod lines;
+#[cfg(test)]
+pub(crate) mod properties;
 mod scalar;
 mod text;
 mod yaml;
