@@ -111,7 +111,7 @@ pub(super) struct Publisher<S> {
     api: Api,
     writes: Writes,
     /// What was written last, and the resourceVersion up to which the cache does not know of it.
-    written: Option<(u64, S)>,
+    written: Option<(u64, Box<S>)>,
     backoff: Backoff,
     /// When to try again, after a write has failed.
     pub retry: Option<Instant>,
@@ -160,6 +160,8 @@ impl<S: PartialEq + Serialize> Publisher<S> {
     /// As [`Self::publish`], without an Event. Returns whether it has written.
     pub(super) async fn write(&mut self, meta: &Meta, cached: &S, status: S) -> bool {
         self.retry = None;
+        self.written
+            .take_if(|(version, status)| *version < meta.version || (*version == meta.version && *cached == **status));
         if *self.current(meta, cached) == status {
             return false;
         }
@@ -176,7 +178,7 @@ impl<S: PartialEq + Serialize> Publisher<S> {
         let path = format!("{}/status?fieldManager=hubcap", self.kind.path(&meta.namespace, &meta.name));
         match finalizer::version(self.api.patch(&path, &operations.into()).await) {
             Ok(version) => {
-                self.written = Some((version.max(meta.version), status));
+                self.written = Some((version.max(meta.version), Box::new(status)));
                 self.backoff.reset();
                 return true;
             }

@@ -51,7 +51,7 @@ pub(super) async fn supervise_store<T: Cached, F: Future<Output = ()> + Send + '
             };
             if tasks.get(&key).is_none_or(|(uid, _)| *uid != object.meta().uid) {
                 let span = tracing::error_span!("resource", kind = %store.kind(), resource = %title(object.meta()));
-                let (hub, meta, work) = (hub.clone(), object.meta().clone(), work.clone());
+                let (hub, meta, work) = (hub.clone(), object.meta().identity(), work.clone());
                 let task =
                     tokio::spawn(outlive_panics(move |panic| work(hub.clone(), meta.clone(), panic)).instrument(span));
                 tasks.insert(key, (object.meta().uid.clone(), AbortOnDropHandle::new(task)));

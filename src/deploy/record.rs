@@ -7,10 +7,14 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{Revision, SealingKey, Site, history::History, inventory::Inventory};
+use super::{
+    Revision, SealingKey, Site,
+    history::History,
+    inventory::{Entry, Inventory},
+};
 use crate::{
     api::{Reason, keys::RECORD_LABEL},
-    cluster::{ApiError, Resource},
+    cluster::{ApiError, ObjectKey, Resource},
     digest::Digest,
     failure::{Failure, Result},
     gzip::{Compression, deflate, inflate},
@@ -74,7 +78,7 @@ pub(super) struct Record {
     /// Its history was dropped, so the target may hold revisions that nothing lists.
     littered: bool,
     /// What the target has, to tell whether a write is needed.
-    stored: Option<(Inventory, History)>,
+    stored: Option<(Vec<(ObjectKey, Entry)>, History)>,
     /// The name and number of the inventory's parts.
     parts: (String, u32),
 }
@@ -124,7 +128,7 @@ impl Record {
             }
         }
         if record.damage.is_empty() {
-            record.stored = Some((record.inventory.clone(), record.history.clone()));
+            record.mark_stored();
         }
         record
     }
@@ -149,6 +153,14 @@ impl Record {
         (data, packed)
     }
 
+    /// Keeps the entries as a list, which is a fraction of a small map's size.
+    fn mark_stored(&mut self) {
+        let entries = self.inventory.0.iter().map(|(key, entry)| (key.clone(), entry.clone()));
+        let mut list = Vec::with_capacity(entries.len());
+        list.extend(entries);
+        self.stored = Some((list, self.history.clone()));
+    }
+
     /// Whether it exists and was read without loss.
     pub(super) fn is_whole(&self) -> bool {
         self.stored.is_some()
@@ -156,9 +168,9 @@ impl Record {
 
     /// Whether the target has it as it is here.
     pub(super) fn is_saved(&self) -> bool {
-        self.stored
-            .as_ref()
-            .is_some_and(|(inventory, history)| *inventory == self.inventory && *history == self.history)
+        self.stored.as_ref().is_some_and(|(inventory, history)| {
+            inventory.iter().map(|(key, entry)| (key, entry)).eq(&self.inventory.0) && *history == self.history
+        })
     }
 
     /// Whether the index that was read or written is still there.
@@ -189,7 +201,7 @@ impl Record {
         }
         let index = put(site, &config_maps(), &name(site), json!({"data": data})).await?;
         self.uid = index["metadata"]["uid"].as_str().map(str::to_owned);
-        self.stored = Some((self.inventory.clone(), self.history.clone()));
+        self.mark_stored();
 
         let old = std::mem::replace(&mut self.parts, parts);
         if old != self.parts {

@@ -76,7 +76,7 @@ struct Item {
 }
 
 pub(super) struct Release {
-    items: Vec<Item>,
+    items: Box<[Item]>,
     positions: HashMap<ObjectKey, usize>,
     graph: Graph,
     inbox: Arc<Inbox>,
@@ -95,7 +95,7 @@ impl Release {
         applied: bool,
         previous: Option<Self>,
     ) -> Self {
-        let previous = previous.into_iter().flat_map(|release| release.items);
+        let previous = previous.into_iter().flat_map(|release| release.items.into_vec());
         let mut previous: HashMap<_, _> = previous.map(|item| (item.planned.key.clone(), item)).collect();
         let item = |planned: Planned| {
             let entry = inventory
@@ -130,7 +130,7 @@ impl Release {
                 },
             }
         };
-        let items: Vec<_> = objects.into_iter().map(item).collect();
+        let items: Box<[_]> = objects.into_iter().map(item).collect();
         let positions = items.iter().enumerate().map(|(index, item)| (item.planned.key.clone(), index)).collect();
         Self { items, positions, graph, inbox: inbox.clone(), bereft: false }
     }

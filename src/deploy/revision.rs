@@ -101,7 +101,9 @@ impl Revision {
         Self::assemble(contents, outlines, key)
     }
 
-    fn assemble(contents: Contents, outlines: Vec<Outline>, key: &SealingKey) -> Result<Self> {
+    fn assemble(mut contents: Contents, mut outlines: Vec<Outline>, key: &SealingKey) -> Result<Self> {
+        contents.objects.shrink_to_fit();
+        outlines.shrink_to_fit();
         let (mut config, mut warnings) = (Config::default(), unsupported_annotations(&outlines));
         for (origin, document) in &contents.configs {
             let idle = config.add(document).map_err(|error| Failure::new(Reason::InvalidManifest, error).at(origin))?;

@@ -61,7 +61,8 @@ pub(super) struct Stream<'a> {
 impl Stream<'_> {
     /// `since` is a resourceVersion up to which the reader knows all, so that the first watch needs no list.
     pub(super) async fn follow(self, since: Option<String>) {
-        self.api.session.closed.run_until_cancelled(self.follow_for_ever(since)).await;
+        // Boxed, or the wrapper would hold a second copy of the future.
+        self.api.session.closed.run_until_cancelled(Box::pin(self.follow_for_ever(since))).await;
     }
 
     async fn follow_for_ever(&self, mut since: Option<String>) {
@@ -167,7 +168,7 @@ impl Stream<'_> {
             }
             Ok(())
         };
-        within(timeout + GRACE, events).await?;
+        within(timeout + GRACE, Box::pin(events)).await?;
         if started.elapsed() + GRACE < timeout {
             // A server that shuts down ends its watches cleanly, and may come back as another cluster.
             return Err(ApiError::Transport("the watch ended early".into()));

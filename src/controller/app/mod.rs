@@ -55,7 +55,7 @@ struct Worker {
     app: Option<Arc<StoredApp>>,
     options: Option<Result<Arc<Options>>>,
     /// By Secret. The hub is `None`.
-    links: HashMap<Option<KubeconfigRef>, Link>,
+    links: HashMap<Option<KubeconfigRef>, Box<Link>>,
     account_interest: Option<Interest>,
     claim: Option<Claim>,
     dependencies: Dependencies,
@@ -175,17 +175,19 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
                 edited.notified().await;
             }
         };
+        // This task lasts as long as its App, so what only a pass needs is boxed.
+        let pass = async { Box::pin(worker.pass(&app)).await.map(Box::new) };
         let report = tokio::select! {
             biased;
             () = interruption => continue,
-            report = measure(Kind::App, Box::pin(worker.pass(&app)), has_failed).instrument(span(&app)) => report,
+            report = Box::pin(measure(Kind::App, pass, has_failed).instrument(span(&app))) => report,
             () = slow => continue,
         };
         let interim_at = patience.as_mut().and_then(Patience::lasts_until);
         match report {
             Some(report) if report.interim && interim_at.is_some() => worker.wake_at(interim_at),
             Some(report) if report.interim && !gives_way(publisher.current(&app.meta, &app.status), &app) => {}
-            Some(report) => Box::pin(publish(&mut publisher, &notebook, &app, report)).await,
+            Some(report) => Box::pin(publish(&mut publisher, &notebook, &app, *report)).await,
             None => {}
         }
         patience.take_if(|_| !is_behind(&publisher));
@@ -203,7 +205,7 @@ fn span(app: &StoredApp) -> Span {
     tracing::error_span!(parent: None, "app", kind = %Kind::App, app = %title(&app.meta), cluster = %cluster.escape_debug())
 }
 
-fn has_failed(report: &Option<Report>) -> bool {
+fn has_failed(report: &Option<Box<Report>>) -> bool {
     report.as_ref().is_some_and(|report| matches!(report.state, State::Failed(_) | State::DeleteFailed(_)))
 }
 
@@ -277,7 +279,7 @@ impl Worker {
     async fn pass(&mut self, app: &Arc<StoredApp>) -> Option<Report> {
         self.next = None;
         if self.app.as_ref().is_some_and(|old| old.sync != app.sync) {
-            self.links.values().for_each(Link::hurry);
+            self.links.values().for_each(|link| link.hurry());
         }
         if self.app.replace(app.clone()).is_none_or(|old| interrupts(&old, app)) {
             (self.options, self.running, self.setback) = (None, false, None);
@@ -310,7 +312,7 @@ impl Worker {
             let link = self
                 .links
                 .entry(secret.clone())
-                .or_insert_with(|| Link::new(&self.hub, &app.meta.namespace, secret, &self.wake));
+                .or_insert_with(|| Box::new(Link::new(&self.hub, &app.meta.namespace, secret, &self.wake)));
             link.refresh(&self.hub).await?;
             self.next = earliest(self.next, link.lingers_until());
         }

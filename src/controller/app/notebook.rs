@@ -91,6 +91,7 @@ impl Notebook {
                 json!({keys::DEPLOYED_ANNOTATION: Place::encode(&places)}),
             );
             let version = finalizer::add(&api, Kind::App, &self.meta, keys::UNINSTALL_FINALIZER, annotations).await?;
+            places.shrink_to_fit();
             *self.written.lock() = Some((version, places));
         }
         Ok(())

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// An object's metadata.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::controller) struct Meta {
     pub namespace: String,
     pub name: String,
@@ -45,6 +45,12 @@ pub(in crate::controller) struct Meta {
 }
 
 impl Meta {
+    /// What names the object, without what may change.
+    pub fn identity(&self) -> Self {
+        let Self { namespace, name, uid, .. } = self;
+        Self { namespace: namespace.clone(), name: name.clone(), uid: uid.clone(), ..Self::default() }
+    }
+
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.finalizers.iter().any(|listed| listed == finalizer)
     }
@@ -151,6 +157,7 @@ impl Cached for StoredApp {
                 .annotations
                 .remove(keys::DEPLOYED_ANNOTATION)
                 .and_then(|text| Place::decode(&text))
+                .map(|places| places.into_boxed_slice().into())
                 .unwrap_or_default(),
             meta,
         }
