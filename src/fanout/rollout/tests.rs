@@ -37,6 +37,13 @@ fn an_unreachable_target_is_skipped_unless_it_leaves_its_stage_unverified() {
 }
 
 #[test]
+fn without_stages_only_a_first_app_waits_for_its_cluster_to_answer_or_fail() {
+    let targets = [(Has::Nothing, Health::Pending), (Has::Nothing, Health::Absent), (Has::Between, Health::Pending)];
+    let plan = Rules::all_at_once(&targets.map(|(has, health)| target(0, has, health)));
+    assert_eq!(plan.gives, [None, Some(Give::Wanted), Some(Give::Wanted)]);
+}
+
+#[test]
 fn a_newcomer_gets_the_good_revision_and_its_failure_does_not_count() {
     let failing = Target { newcomer: true, ..target(0, Has::Wanted, Health::Failed) };
     let joining = Target { newcomer: true, ..target(1, Has::Nothing, Health::Progressing) };
