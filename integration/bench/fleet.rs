@@ -22,6 +22,7 @@ use crate::{
 };
 
 const SERVERS: usize = 2;
+const SYNC_PERIOD: Duration = Duration::from_secs(30);
 const EDITS: usize = 21;
 /// The targets whose objects warm the servers.
 const WARM_UP: usize = 100;
@@ -182,7 +183,7 @@ impl Fleet {
     }
 
     /// From starting a new hub until it has read every object and watches every kind again. The requests of the
-    /// next seconds count too.
+    /// next sync period count too.
     pub async fn restart(&mut self) -> Result<Cost> {
         self.rig.stop_hub().await;
         let (before, start) = (self.rig.marks()?, Instant::now());
@@ -194,8 +195,10 @@ impl Fleet {
             sleep(Duration::from_secs(1)).await;
         }
         let (time, process) = (start.elapsed(), self.rig.process());
-        sleep(SETTLING).await;
-        let (cpu, peak) = (usage::cpu(process)?, usage::own_peak(process));
+        let cpu = usage::cpu(process)?;
+        sleep(SYNC_PERIOD).await;
+        await_status(&self.rig.sandbox.hub.api(), "appsets", |status| status["ready"] == self.shape.apps()).await?;
+        let peak = usage::own_peak(process);
         Ok(Cost { time, cpu, peak, own_peak: peak, traffic: self.rig.traffic_since(&before)? })
     }
 
