@@ -6,7 +6,10 @@ use hubcap::sandbox::kubeconfig_secret;
 use serde_json::json;
 
 use super::appset::{PROD, app_for, counts, name, register_fleet};
-use crate::harness::{Test, condition, config_map, eventually, text};
+use crate::{
+    engine::objects::{deployment, roll_out},
+    harness::{Test, condition, config_map, eventually, text},
+};
 
 #[test]
 fn names_that_join_to_the_same_text_get_distinct_apps() {
@@ -32,7 +35,10 @@ fn a_generated_app_has_events_only_for_a_failure_and_its_end() {
 
     t.app_set("web", config_map("Not_A_Name", "1"), PROD);
     t.hub.event("App", &app, "ApplyFailed");
-    t.app_set("web", config_map("web", "2"), PROD);
+    t.app_set("web", deployment("web", "web:1"), PROD);
+    t.target.present("Deployment", "web");
+    t.hub.reason("App", &app, "Progressing");
+    roll_out(&t.target, "web", true);
     t.hub.event("App", &app, "Succeeded");
 }
 

@@ -8,12 +8,13 @@ use k8s_openapi::{
 };
 use serde::Serialize;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     cache::Meta,
     finalizer,
     hub::{Hub, Kind},
+    workers::rest_or_retry,
 };
 use crate::{
     api::{Reason, Summary},
@@ -114,7 +115,7 @@ pub(super) struct Publisher<S> {
     written: Option<(u64, Box<S>)>,
     backoff: Backoff,
     /// When to try again, after a write has failed.
-    pub retry: Option<Instant>,
+    retry: Option<Instant>,
 }
 
 impl<S: PartialEq + Serialize> Publisher<S> {
@@ -127,6 +128,11 @@ impl<S: PartialEq + Serialize> Publisher<S> {
     /// Waits until every write has been answered.
     pub(super) async fn settled(&self) {
         self.writes.settled().await;
+    }
+
+    /// Sleeps until `wake` is notified, `next` comes, or a failed write should be tried again.
+    pub(super) async fn rest(&mut self, wake: &Notify, next: Option<Instant>) {
+        rest_or_retry(wake, next, &mut self.retry).await;
     }
 
     /// The status as it is stored, given the cache's.

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     api::Reason,
+    deploy::earliest,
     failure::{Failure, abridge},
     metrics::METRICS,
     retry::Backoff,
@@ -105,11 +106,27 @@ pub(super) async fn rest(wake: &Notify, deadline: Option<Instant>) {
     }
 }
 
+/// As [`rest`], or until `retry`. That ends one rest only, since the next pass may have nothing to write.
+pub(super) async fn rest_or_retry(wake: &Notify, deadline: Option<Instant>, retry: &mut Option<Instant>) {
+    rest(wake, earliest(deadline, *retry)).await;
+    retry.take_if(|at| *at <= Instant::now());
+}
+
 #[cfg(test)]
 mod tests {
     use parking_lot::Mutex;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_retry_ends_one_rest_and_not_every_later_one() {
+        let (wake, start) = (Notify::new(), Instant::now());
+        let mut retry = Some(start + Duration::from_secs(2));
+        for (deadline, ends) in [(1, 1), (60, 2), (60, 60)] {
+            rest_or_retry(&wake, Some(start + Duration::from_secs(deadline)), &mut retry).await;
+            assert_eq!(start.elapsed().as_secs(), ends);
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_panic_is_reported_to_the_next_run_and_ends_nothing_else() {

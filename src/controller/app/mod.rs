@@ -13,7 +13,11 @@ mod retire;
 mod set_dependencies;
 mod source;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio::{sync::Notify, time::Instant};
 use tracing::{Instrument, Span};
@@ -191,7 +195,7 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
             None => {}
         }
         patience.take_if(|_| !is_behind(&publisher));
-        rest(&wake, earliest(worker.next, publisher.retry)).await;
+        publisher.rest(&wake, worker.next).await;
     }
     false
 }
@@ -225,9 +229,11 @@ async fn publish(publisher: &mut Publisher<AppStatus>, notebook: &Notebook, app:
     status.observed_digest = app.member.as_ref().map(|member| member.digest.clone());
     status.shard = notebook.hub.shard;
     // An AppSet's own Event says that its Apps have succeeded. Only the end of a failure is news of one App.
-    let is_routine = app.member.is_some()
-        && previous.summary.useful_error_message.is_none()
-        && status.summary.useful_error_message.is_none();
+    let is_ailing = notebook.is_ailing.load(Ordering::Relaxed)
+        || [previous, &status].iter().any(|status| status.summary.useful_error_message.is_some());
+    let is_ready = status.summary.condition("Ready").is_some_and(|ready| ready.status == "True");
+    notebook.is_ailing.store(is_ailing && !is_ready, Ordering::Relaxed);
+    let is_routine = app.member.is_some() && !is_ailing;
     let write = async {
         match is_routine {
             true => drop(publisher.write(&app.meta, &app.status, status).await),

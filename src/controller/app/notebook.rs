@@ -1,6 +1,6 @@
 //! An App's finalizer and its notes of places, and the hub as the deploy engine sees it.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -31,11 +31,20 @@ pub(super) struct Notebook {
     written: Mutex<Option<(u64, Vec<Place>)>>,
     /// What the App's last render read, for hiding secrets in what it says.
     pub references: Mutex<Option<References>>,
+    /// Whether it has failed, and has not been ready since.
+    pub is_ailing: AtomicBool,
 }
 
 impl Notebook {
     pub(super) fn new(hub: Arc<Hub>, meta: Meta) -> Arc<Self> {
-        Arc::new(Self { hub, meta, writes: Writes::default(), written: Mutex::default(), references: Mutex::default() })
+        Arc::new(Self {
+            hub,
+            meta,
+            writes: Writes::default(),
+            written: Mutex::default(),
+            references: Mutex::default(),
+            is_ailing: false.into(),
+        })
     }
 
     pub(super) fn app(&self) -> Option<Arc<StoredApp>> {

@@ -21,11 +21,10 @@ use super::{
     cache::Meta,
     hub::{Hub, Kind},
     status::{Publisher, State, summarize},
-    workers::{Panic, measure, rest},
+    workers::{Panic, measure},
 };
 use crate::{
     api::{AppDefinitionStatus, Reason},
-    deploy::earliest,
     retry::Backoff,
 };
 
@@ -84,7 +83,7 @@ pub(super) async fn run(hub: Arc<Hub>, id: Meta, panic: Option<Panic>) {
             backoff.reset();
         }
         let ended = Instant::now();
-        rest(&wake, earliest(next, publisher.retry)).await;
+        publisher.rest(&wake, next).await;
         tokio::time::sleep_until(ended + BATCH).await;
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         hub::{Hub, Kind},
         ownership::{NAMESPACE_CHECK, is_terminating, loses_its_crd},
         status::{Publisher, QUICK, State},
-        workers::{Panic, measure, rest, supervise_store},
+        workers::{Panic, measure, supervise_store},
     },
     deploy::earliest,
     failure::{Failure, Result},
@@ -125,7 +125,7 @@ async fn run(hub: Arc<Hub>, store: Arc<Store<StoredFront>>, front: Arc<dyn Front
                 announce(&hub, kind, meta, &state);
             }
         }
-        rest(&wake, earliest(earliest(next, quiet), publisher.retry)).await;
+        publisher.rest(&wake, earliest(next, quiet)).await;
     }
 }
 

@@ -47,7 +47,7 @@ use super::{
     hub::{Hub, Kind},
     selection::Selection,
     status::{Publisher, State},
-    workers::{Panic, measure, rest},
+    workers::{Panic, measure},
 };
 use crate::{
     api::{Reason, SecretSetStatus, keys},
@@ -166,7 +166,7 @@ pub(super) async fn run(hub: Arc<Hub>, id: Meta, panic: Option<Panic>) {
             }
         }
         let ended = Instant::now();
-        rest(&wake, earliest(worker.next, publisher.retry)).await;
+        publisher.rest(&wake, worker.next).await;
         // A large set takes longer to count, so it is counted less often.
         tokio::time::sleep_until(ended + BATCH + ((ended - started) * 4).min(Duration::from_millis(200))).await;
     }
