@@ -24,19 +24,19 @@ pub struct Fetch {
     pub inline: Option<Inline>,
     /// A commit of a git repository.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub git: Option<Git>,
+    pub git: Option<Box<Git>>,
     /// An archive or a single file at a URL.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub http: Option<Http>,
+    pub http: Option<Box<Http>>,
     /// The files of an OCI image.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<Image>,
+    pub image: Option<Box<Image>>,
     /// The files of an imgpkg bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub imgpkg_bundle: Option<ImgpkgBundle>,
+    pub imgpkg_bundle: Option<Box<ImgpkgBundle>>,
     /// A Helm chart from a chart repository or an OCI registry.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub helm_chart: Option<HelmChart>,
+    pub helm_chart: Option<Box<HelmChart>>,
 }
 
 /// Files written in the App, or kept in Secrets and ConfigMaps.

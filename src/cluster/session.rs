@@ -47,8 +47,8 @@ pub struct Session {
     facts: Facts,
     server: String,
     transport: Transport,
-    pub(super) client: Client,
-    lanes: Mutex<Vec<(Client, Arc<Semaphore>)>>,
+    pub(super) client: Arc<Client>,
+    lanes: Mutex<Vec<(Arc<Client>, Arc<Semaphore>)>>,
     pub(super) settings: Arc<Settings>,
     pub(super) requests: Semaphore,
     pub(super) discovery: Discovery,
@@ -71,7 +71,7 @@ impl Session {
             lifetime = exec.log_in(&mut Arc::make_mut(&mut config).auth_info).await?;
         }
         let transport = Transport::new(config, settings.fence.clone())?;
-        let client = transport.client()?;
+        let client = Arc::new(transport.client()?);
         let mut session = Self {
             facts: Facts::default(),
             server: kubeconfig.server(),
@@ -128,7 +128,7 @@ impl Session {
 
     /// kube's client over this session's socket.
     pub fn client(&self) -> kube::Client {
-        kube::Client::new(self.client.clone(), self.namespace())
+        kube::Client::new(Client::clone(&self.client), self.namespace())
     }
 
     /// Probes, and says whether the cluster is still the same one at the same version.
@@ -175,16 +175,17 @@ impl Session {
     }
 
     /// A client with a free stream for one watch. Many watches open further sockets.
-    pub(super) fn watch_lane(&self) -> Result<(Client, OwnedSemaphorePermit), ApiError> {
+    pub(super) fn watch_lane(&self) -> Result<(Arc<Client>, OwnedSemaphorePermit), ApiError> {
         let mut lanes = self.lanes.lock();
         loop {
             let free =
                 lanes.iter().find_map(|(client, free)| Some((client.clone(), free.clone().try_acquire_owned().ok()?)));
             match free {
                 Some(lane) => return Ok(lane),
-                None => {
-                    lanes.push((self.transport.client().map_err(transport)?, Arc::new(Semaphore::new(WATCHES_ALONE))))
-                }
+                None => lanes.push((
+                    self.transport.client().map_err(transport)?.into(),
+                    Arc::new(Semaphore::new(WATCHES_ALONE)),
+                )),
             }
         }
     }

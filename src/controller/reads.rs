@@ -35,7 +35,7 @@ pub(super) struct Reads {
     namespace: String,
     wake: Arc<Notify>,
     /// The resourceVersion of each, if it existed.
-    seen: Mutex<HashMap<Reference, (Option<u64>, Interest)>>,
+    seen: Mutex<HashMap<Reference, (Option<u64>, Box<Interest>)>>,
 }
 
 impl Reads {
@@ -51,7 +51,7 @@ impl Reads {
         let topic = Topic::Object(self.hub.cache.store_of(kind).kind(), namespace.into(), name.into());
         let interest = self.hub.cache.bulletin.subscribe(topic, &self.wake);
         let version = self.version(kind, namespace, name);
-        self.seen.lock().entry((kind, namespace.into(), name.into())).or_insert((version, interest));
+        self.seen.lock().entry((kind, namespace.into(), name.into())).or_insert((version, Box::new(interest)));
         version
     }
 

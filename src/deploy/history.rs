@@ -133,6 +133,7 @@ impl History {
             return latest.number;
         }
         self.last = self.last.saturating_add(1);
+        self.revisions.reserve_exact(1);
         self.revisions.push(Entry {
             number: self.last,
             source: source.into(),

@@ -27,31 +27,31 @@ pub struct Template {
     pub expand: Option<Expand>,
     /// Run ytt.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ytt: Option<Ytt>,
+    pub ytt: Option<Box<Ytt>>,
     /// Render a Helm chart.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub helm_template: Option<HelmTemplate>,
+    pub helm_template: Option<Box<HelmTemplate>>,
     /// Build a kustomization, or patch the previous step's output.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub kustomize: Option<Kustomize>,
+    pub kustomize: Option<Box<Kustomize>>,
     /// Export a CUE package. No step that gives output may come before it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cue: Option<Cue>,
+    pub cue: Option<Box<Cue>>,
     /// Pin images to digests.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub kbld: Option<Kbld>,
+    pub kbld: Option<Box<Kbld>>,
     /// Run an image in a Pod on the hub, and take what it prints. The hub's operator must allow the image.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub container: Option<Container>,
+    pub container: Option<Box<Container>>,
     /// Another name for `container`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub docker: Option<Container>,
+    pub docker: Option<Box<Container>>,
     /// Decrypt `*.sops.yml` and `*.sops.yaml` files for later steps.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sops: Option<Sops>,
+    pub sops: Option<Box<Sops>>,
     /// Decrypt `*.vault` and `*.vault.*` files for later steps, with Vault's transit engine.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub vault: Option<Vault>,
+    pub vault: Option<Box<Vault>>,
 }
 
 /// The `expand` step.

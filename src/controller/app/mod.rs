@@ -185,7 +185,7 @@ async fn run(hub: Arc<Hub>, meta: Meta, panic: Option<Panic>) -> bool {
             biased;
             () = interruption => continue,
             report = Box::pin(measure(Kind::App, pass, has_failed).instrument(span(&app))) => report,
-            () = slow => continue,
+            () = Box::pin(slow) => continue,
         };
         let interim_at = patience.as_mut().and_then(Patience::lasts_until);
         match report {

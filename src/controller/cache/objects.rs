@@ -144,7 +144,12 @@ pub(in crate::controller) struct StoredApp {
 impl Cached for StoredApp {
     fn decode(mut meta: Meta, Body { spec, status, .. }: Body, old: Option<&Self>) -> Self {
         let old = old.filter(|old| old.meta.generation == meta.generation);
-        let sync = meta.annotations.remove(keys::SYNC_ANNOTATION);
+        let [sync, member, places] = [keys::SYNC_ANNOTATION, keys::MEMBER_ANNOTATION, keys::DEPLOYED_ANNOTATION]
+            .map(|key| meta.annotations.remove(key));
+        if meta.annotations.is_empty() {
+            // An emptied map keeps its room.
+            meta.annotations = BTreeMap::new();
+        }
         Self {
             // A clone's lists have no spare room, which is most of a decoded spec.
             spec: old.map_or_else(|| strict(spec).map(|spec| Arc::new(AppSpec::clone(&spec))), |old| old.spec.clone()),
@@ -152,10 +157,8 @@ impl Cached for StoredApp {
             seen: old.filter(|old| old.sync == sync).map_or_else(Instant::now, |old| old.seen),
             sync,
             status: lenient(status).unwrap_or_default(),
-            member: meta.annotations.remove(keys::MEMBER_ANNOTATION).and_then(|text| serde_json::from_str(&text).ok()),
-            places: meta
-                .annotations
-                .remove(keys::DEPLOYED_ANNOTATION)
+            member: member.and_then(|text| serde_json::from_str(&text).ok()),
+            places: places
                 .and_then(|text| Place::decode(&text))
                 .map(|places| places.into_boxed_slice().into())
                 .unwrap_or_default(),
