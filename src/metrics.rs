@@ -32,6 +32,8 @@ pub struct Metrics {
     pub drift: IntCounterVec,
     /// By cache and result.
     cache_requests: IntCounterVec,
+    /// By cache.
+    cache_entries: IntGaugeVec,
     /// Leases that this process has lost without releasing them.
     pub lease_losses: IntCounter,
 }
@@ -48,6 +50,7 @@ impl Metrics {
             register(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), &[label])?)
         };
         let queues = Opts::new("hubcap_queue_depth", "Work that waits for its turn.");
+        let entries = Opts::new("hubcap_cache_entries", "What a cache holds.");
         let metrics = Self {
             reconciles: counters("hubcap_reconciles_total", "Passes over a resource.", &["kind", "result"])?,
             reconcile_seconds: times("hubcap_reconcile_duration_seconds", "How long a pass takes.", "kind")?,
@@ -56,6 +59,7 @@ impl Metrics {
             connection_failures: counter("hubcap_connection_failures_total", "Probes of clusters that have failed.")?,
             drift: counters("hubcap_drift_total", "Objects that were found changed or deleted.", &["action"])?,
             cache_requests: counters("hubcap_cache_requests_total", "Look-ups in a cache.", &["cache", "result"])?,
+            cache_entries: register(&registry, IntGaugeVec::new(entries, &["cache"])?)?,
             lease_losses: counter("hubcap_lease_losses_total", "Leases that were lost instead of released.")?,
             registry: registry.clone(),
         };
@@ -77,6 +81,9 @@ impl Metrics {
         for labels in [["fetch", "hit"], ["fetch", "miss"], ["render", "hit"], ["render", "miss"]] {
             metrics.cache_requests.with_label_values(&labels);
         }
+        for cache in ["fetch", "render", "parse"] {
+            metrics.cache_entries.with_label_values(&[cache]);
+        }
         Ok(metrics)
     }
 
@@ -90,9 +97,12 @@ impl Metrics {
 
     /// Counts something as waiting in `queue` until the result is dropped.
     pub fn queued(&self, queue: &str) -> Queued {
-        let depth = self.queue_depth.with_label_values(&[queue]);
-        depth.inc();
-        Queued(depth)
+        Counted::new(self.queue_depth.with_label_values(&[queue]))
+    }
+
+    /// Counts an entry of `cache` until the result is dropped.
+    pub fn cached(&self, cache: &str) -> Counted {
+        Counted::new(self.cache_entries.with_label_values(&[cache]))
     }
 
     /// Counts a look-up. Joining work that is under way is a hit.
@@ -107,9 +117,19 @@ pub fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: C) 
 }
 
 /// A place in a queue.
-pub struct Queued(IntGauge);
+pub type Queued = Counted;
 
-impl Drop for Queued {
+/// One that a gauge counts while it lives.
+pub struct Counted(IntGauge);
+
+impl Counted {
+    fn new(gauge: IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -131,6 +131,8 @@ pub(super) fn metrics(base: &Base) -> prometheus::Result<String> {
     let held = hubs.iter().filter(|hub| hub.shard.is_some() == base.is_sharded()).count();
     census.one("hubcap_shards", "How many shards there are.", base.scope.shards.into())?;
     census.one("hubcap_shards_held", "The shards that this replica serves.", held as f64)?;
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    census.one("hubcap_tasks", "The tasks of the process.", tasks as f64)?;
     census.apps(&hubs)?;
     census.sets(leader)?;
     census.connections(&hubs)?;

@@ -12,11 +12,19 @@ use futures::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{digest::Digest, failure::Result, metrics::METRICS};
+use crate::{
+    digest::Digest,
+    failure::Result,
+    metrics::{Counted, METRICS},
+};
 
 /// A failure is remembered this long at first, and twice as long each time it repeats.
 const FIRST_HOLD: Duration = Duration::from_secs(2);
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
+/// An entry is kept this long after those who use it were due to ask again.
+const IDLE: Duration = Duration::from_secs(300);
+/// Keeps sums of times from overflowing.
+const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 /// What every entry counts for at least, which bounds their number.
 const ENTRY_WEIGHT: u64 = 1024;
 
@@ -37,6 +45,11 @@ impl Freshness {
     /// The same for failures, but any success will do.
     pub fn immutable(self) -> Self {
         Self { immutable: true, ..self }
+    }
+
+    /// A caller asks again after about `max_age`.
+    fn expiry(&self) -> Instant {
+        Instant::now() + IDLE + self.max_age.min(LONGEST_PERIOD) * 2
     }
 
     fn accepts<V>(&self, outcome: &Outcome<V>) -> bool {
@@ -65,6 +78,9 @@ struct Entry<V> {
     outcome: Outcome<V>,
     weight: u64,
     used: Instant,
+    /// When it counts as abandoned, unless it is used again.
+    expires: Instant,
+    _counted: Counted,
 }
 
 struct State<V> {
@@ -74,6 +90,7 @@ struct State<V> {
 }
 
 /// Values by key. The least recently used go when their total weight passes the budget; the newest always stays.
+/// Abandoned ones go when another is stored.
 #[derive(Clone)]
 pub struct Cache<V> {
     state: Arc<Mutex<State<V>>>,
@@ -122,7 +139,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         let mut state = self.state.lock();
         let (mut last, mut hold) = (None, FIRST_HOLD);
         if let Some(entry) = state.done.get_mut(&key) {
-            entry.used = Instant::now();
+            (entry.used, entry.expires) = (Instant::now(), entry.expires.max(freshness.expiry()));
             match &entry.outcome.result {
                 _ if freshness.accepts(&entry.outcome) => {
                     METRICS.looked_up("fetch", true);
@@ -141,7 +158,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         let running = async move {
             let started = Instant::now();
             let outcome = Outcome { result: work.await, started, ended: Instant::now(), hold };
-            cache.store(key, outcome.clone());
+            cache.store(key, outcome.clone(), freshness.expiry());
             outcome
         };
         let running = running.boxed().shared();
@@ -152,20 +169,23 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Err(running)
     }
 
-    fn store(&self, key: Digest, outcome: Outcome<V>) {
+    fn store(&self, key: Digest, outcome: Outcome<V>, expires: Instant) {
         let weight = ENTRY_WEIGHT + outcome.result.as_ref().map_or_else(|why| why.message.len() as u64, self.weigh);
         // Declared first, so that their files are deleted after the lock is released.
         let mut evicted = Vec::new();
         let state = &mut *self.state.lock();
         state.running.remove(&key);
-        evicted.extend(state.done.remove(&key).inspect(|old| state.weight -= old.weight));
+        let now = Instant::now();
+        let expires = state.done.get(&key).map_or(expires, |old| old.expires.max(expires));
+        let stale = state.done.extract_if(|other, entry| *other == key || entry.expires < now);
+        evicted.extend(stale.map(|(_, old)| old).inspect(|old| state.weight -= old.weight));
         state.weight += weight;
         while state.weight > self.budget
             && let Some((&oldest, _)) = state.done.iter().min_by_key(|(_, entry)| entry.used)
         {
             evicted.extend(state.done.remove(&oldest).inspect(|old| state.weight -= old.weight));
         }
-        state.done.insert(key, Entry { outcome, weight, used: Instant::now() });
+        state.done.insert(key, Entry { outcome, weight, used: now, expires, _counted: METRICS.cached("fetch") });
     }
 }
 
@@ -236,6 +256,20 @@ mod tests {
         assert_eq!((first.ok(), second), (None, 1));
         assert!(timeout(SECOND / 2, counter.get("b", 30)).await.is_err());
         assert_eq!(counter.get("b", 30).await, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_nobody_asks_for_any_more_goes_though_there_is_room() {
+        let counter = Counter::new(9);
+        for (key, period) in [("abandoned", 30), ("hourly", 3600), ("busy", 30)] {
+            counter.get(key, period).await;
+        }
+        for _ in 0..20 {
+            sleep(SECOND * 30).await;
+            counter.get("busy", 30).await;
+        }
+        assert_eq!(counter.0.state.lock().weight, 2 * (ENTRY_WEIGHT + 10));
+        assert_eq!(counter.get("hourly", 3600).await, 2);
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ use crate::{
     digest::Digest,
     failure::Result,
     manifest::{Manifest, Weight},
-    metrics::METRICS,
+    metrics::{Counted, METRICS},
 };
 
 const STEP_DEADLINE: Duration = Duration::from_secs(60);
@@ -31,6 +31,7 @@ struct Finished {
     result: Result<Vec<Manifest>>,
     at: Instant,
     bytes: usize,
+    _counted: Counted,
 }
 
 impl Default for Renderer {
@@ -93,6 +94,6 @@ impl Finished {
     fn new(result: Result<Vec<Manifest>>) -> Self {
         let weights = result.iter().flatten().map(|manifest| Weight::of(&manifest.object));
         let bytes = weights.map(|weight| weight.bytes + weight.values * BYTES_PER_VALUE).sum();
-        Self { result, at: Instant::now(), bytes }
+        Self { result, at: Instant::now(), bytes, _counted: METRICS.cached("render") }
     }
 }
