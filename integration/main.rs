@@ -3,6 +3,7 @@
 mod cli;
 mod definitions;
 mod engine;
+mod faults;
 mod fetch;
 mod fleet;
 mod harness;

@@ -24,6 +24,7 @@ pub struct Controller {
 }
 
 struct Settings {
+    program: PathBuf,
     kubeconfig: Value,
     args: Vec<String>,
     environment: Vec<(String, OsString)>,
@@ -33,6 +34,7 @@ impl Controller {
     /// A hub that serves `namespace`, with its files in `folder`.
     pub fn new(folder: &Path, kubeconfig: Value, namespace: &str) -> Self {
         let settings = Settings {
+            program: HUBCAP.into(),
             kubeconfig,
             // With an election, a hub that is killed and started again would wait for its own Lease.
             args: vec![format!("--namespace={namespace}"), "--leader-elect=false".into()],
@@ -59,6 +61,12 @@ impl Controller {
         self
     }
 
+    /// Runs another build.
+    pub fn program(&self, program: impl Into<PathBuf>) -> &Self {
+        self.settings.lock().program = program.into();
+        self
+    }
+
     /// Replaces the kubeconfig for the hub cluster.
     pub fn kubeconfig(&self, kubeconfig: Value) -> &Self {
         self.settings.lock().kubeconfig = kubeconfig;
@@ -77,7 +85,7 @@ impl Controller {
     pub fn spawn(&self) {
         self.kill();
         let settings = self.settings.lock();
-        let mut command = Hub::command(Path::new(HUBCAP), &settings.kubeconfig, &self.folder).unwrap();
+        let mut command = Hub::command(&settings.program, &settings.kubeconfig, &self.folder).unwrap();
         command.args(&settings.args).envs(settings.environment.iter().cloned());
         *self.running.lock() = Some(Hub::spawn(command, &self.folder.join("log")).unwrap());
     }
@@ -108,6 +116,11 @@ impl Controller {
         let status = until("the hub to end", || self.with(|hub| hub.process.exit_status()).ok_or("it runs".into()));
         self.kill();
         status
+    }
+
+    /// Its process ID.
+    pub fn id(&self) -> u32 {
+        self.with(|hub| hub.process.id())
     }
 
     /// Where it listens.

@@ -1,0 +1,78 @@
+//! What a campaign has done, and what each thing has hit.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use super::{
+    edits::Edit,
+    injection::{Fault, Side},
+};
+
+/// Filled in by whoever sees a fault take effect. One that stays empty is not counted.
+#[derive(Clone, Default)]
+pub struct Hit(Arc<OnceLock<(Instant, String)>>);
+
+impl Hit {
+    pub fn note(&self, what: impl Into<String>) {
+        self.0.get_or_init(|| (Instant::now(), what.into()));
+    }
+
+    pub fn has_landed(&self) -> bool {
+        self.0.get().is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Act {
+    Fault(Fault, Side),
+    Edit(Edit),
+    Check,
+}
+
+pub struct Journal {
+    started: Instant,
+    entries: Vec<(Act, Hit)>,
+}
+
+impl Journal {
+    pub fn new() -> Self {
+        Self { started: Instant::now(), entries: Vec::new() }
+    }
+
+    pub fn open(&mut self, act: Act) -> Hit {
+        let hit = Hit::default();
+        self.entries.push((act, hit.clone()));
+        hit
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// How often each act has hit something.
+    pub fn counts(&self) -> BTreeMap<Act, usize> {
+        let mut counts = BTreeMap::new();
+        for (act, _) in self.entries.iter().filter(|(_, hit)| hit.has_landed()) {
+            *counts.entry(*act).or_default() += 1;
+        }
+        counts
+    }
+
+    pub fn faults(&self) -> usize {
+        self.counts().iter().filter(|(act, _)| matches!(act, Act::Fault(..))).map(|(_, count)| count).sum()
+    }
+}
+
+impl fmt::Display for Journal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines: Vec<_> = self.entries.iter().filter_map(|(act, hit)| Some((hit.0.get()?, act))).collect();
+        lines.sort();
+        let now = k8s_openapi::jiff::Timestamp::now();
+        // The time of day, as the hub's log has it.
+        lines.iter().try_for_each(|((at, what), act)| writeln!(f, "{:.3} {act:?}: {what}", now - at.elapsed()))
+    }
+}
