@@ -19,9 +19,12 @@ use super::{
 use crate::harness::{text, until};
 
 const FAULTS_PER_STEP: usize = 4;
-pub const FAULTS_PER_ROUND: usize = 48;
+const EDITS_PER_STEP: usize = 2;
+const FAULTS_PER_ROUND: usize = 48;
+/// With fewer, a long run starts over with new AppSets.
+const FEWEST_OBJECTS: usize = 15;
 /// The clusters must agree with the model for this long, since a hub may yet act on an edit that was taken back.
-const AGREEMENT: Duration = Duration::from_millis(1200);
+const AGREEMENT: Duration = Duration::from_secs(1);
 
 pub struct Campaign {
     pub world: World,
@@ -29,7 +32,9 @@ pub struct Campaign {
     seed: u64,
     rng: Rng,
     /// Edits are dealt like cards, so that each kind comes soon.
-    deck: Vec<Edit>,
+    decks: [Vec<Edit>; 2],
+    /// How many UIDs have been compared.
+    compared: usize,
 }
 
 /// A setting of `scripts/faults`.
@@ -40,7 +45,8 @@ pub fn setting(name: &str, default: u64) -> u64 {
 impl Campaign {
     pub fn start(seed: u64, targets: usize) -> Self {
         let (journal, rng) = (Journal::new(), Rng::with_seed(seed));
-        let mut campaign = Self { world: World::start(targets), journal, seed, rng, deck: Vec::new() };
+        let mut campaign =
+            Self { world: World::start(targets), journal, seed, rng, decks: Default::default(), compared: 0 };
         campaign.settle();
         campaign
     }
@@ -54,37 +60,44 @@ impl Campaign {
 
     pub fn round(&mut self, mut faults: Vec<(Fault, Side)>, replaces_secret: bool) {
         self.rng.shuffle(&mut faults);
-        let mut hits = Vec::new();
-        for (step, faults) in faults.chunks(FAULTS_PER_STEP).enumerate() {
+        let (mut hits, steps) = (Vec::new(), faults.len().div_ceil(FAULTS_PER_STEP));
+        // Few edits move Apps, or no object would stay wanted for a whole round.
+        let moves = if replaces_secret { 0 } else { self.rng.usize(2..=Edit::SELECTION.len()) };
+        let mut edits: Vec<_> = (0..steps * EDITS_PER_STEP).map(|index| self.deal(index < moves)).collect();
+        self.rng.shuffle(&mut edits);
+        if replaces_secret {
+            edits[0] = Edit::ReplaceSecret;
+        }
+        for (faults, edits) in faults.chunks(FAULTS_PER_STEP).zip(edits.chunks(EDITS_PER_STEP)) {
             let mut sequels = Vec::new();
             for (fault, side) in faults {
                 let hit = self.journal.open(Act::Fault(*fault, *side));
                 sequels.extend(fault.inject(*side, &mut self.world, self.rng.fork(), hit.clone()));
                 hits.push(hit);
             }
-            if replaces_secret && step == 0 {
-                self.edit(Edit::ReplaceSecret);
-            }
-            for _ in 0..2 {
-                let edit = if replaces_secret { self.rng.choice(Edit::CONTENT).unwrap() } else { self.deal() };
-                self.edit(edit);
+            for edit in edits {
+                self.edit(*edit);
                 // The pace of the edits, which decides what they interrupt.
-                thread::sleep(Duration::from_millis(self.rng.u64(..700)));
+                thread::sleep(Duration::from_millis(self.rng.u64(..500)));
                 self.world.bear_sets();
             }
             sequels.into_iter().for_each(|sequel| sequel(&mut self.world));
+            // A hub that is buried in faults does nothing that they could interrupt.
+            let sites = || self.world.targets.iter().chain([&self.world.hub]);
+            linger(Duration::from_secs(2), || sites().all(|site| site.front.armed() <= FAULTS_PER_STEP / 2));
         }
         linger(Duration::from_secs(2), || hits.iter().all(|hit| hit.has_landed()));
         self.world.targets.iter().chain([&self.world.hub]).for_each(|site| site.front.disarm(|_| true));
         self.settle();
     }
 
-    fn deal(&mut self) -> Edit {
-        if self.deck.is_empty() {
-            self.deck.extend(Edit::CONTENT.iter().chain(&Edit::SELECTION));
-            self.rng.shuffle(&mut self.deck);
+    fn deal(&mut self, moves: bool) -> Edit {
+        let deck = &mut self.decks[usize::from(moves)];
+        if deck.is_empty() {
+            deck.extend(if moves { &Edit::SELECTION[..] } else { &Edit::CONTENT });
+            self.rng.shuffle(deck);
         }
-        self.deck.pop().unwrap()
+        deck.pop().unwrap()
     }
 
     fn edit(&mut self, edit: Edit) {
@@ -110,8 +123,9 @@ impl Campaign {
             (since.get_or_insert_with(Instant::now).elapsed() >= AGREEMENT).then_some(uids).ok_or("just now".into())
         });
         world.controller.assert_sound();
-        let mut wanted = world.model.wanted();
-        let done = format!("{} objects are right after {:.1?}", uids.len(), calm.elapsed());
+        let (mut wanted, kept) = (world.model.wanted(), world.model.steady.len());
+        let done = format!("{} objects are right after {:.1?}, {kept} with an earlier UID", uids.len(), calm.elapsed());
+        self.compared += kept;
         world.model.steady =
             uids.into_iter().map(|(at, uid)| (at.clone(), (uid, wanted.remove(&at).unwrap().owners))).collect();
         println!("{:.0?}, {} faults: {done}", self.journal.elapsed(), self.journal.faults());
@@ -123,7 +137,8 @@ impl Campaign {
         self.world.delete_sets();
         self.settle();
         self.journal.counts().iter().for_each(|(act, count)| println!("{count:6} {act:?}"));
-        println!("seed {}: {} faults in {:.0?}", self.seed, self.journal.faults(), self.journal.elapsed());
+        let (faults, time) = (self.journal.faults(), self.journal.elapsed());
+        println!("seed {}: {faults} faults and {} UIDs compared in {time:.0?}", self.seed, self.compared);
     }
 
     fn has_hit(&self, act: Act) -> bool {
@@ -174,8 +189,12 @@ fn run(seed: u64, faults: usize) {
         if campaign.journal.faults() >= faults {
             break;
         }
+        if campaign.world.model.steady.len() < FEWEST_OBJECTS {
+            campaign.world.populate();
+        }
         let drawn = campaign.draw(|_, _| true);
-        campaign.round(drawn, round % 5 == 0);
+        let is_calm = !campaign.world.model.steady.is_empty();
+        campaign.round(drawn, round % 5 == 0 && is_calm);
     }
     campaign.finish();
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::harness::text;
 
-const ENVS: [&[&str]; 4] = [&["dev"], &["prod"], &["dev", "prod"], &["dev", "prod", "lab"]];
+const ENVS: [&[&str]; 4] = [&["dev", "lab"], &["prod"], &["dev", "prod"], &["dev", "prod", "lab"]];
 const TEAMS: [&str; 3] = ["red", "blue", "green"];
 const NAMESPACES: [Namespaces; 6] = [
     Namespaces::Named(&[HOMES[0]]),
@@ -70,8 +70,7 @@ impl Edit {
     pub fn make(self, world: &mut World, mut rng: Rng) -> Option<String> {
         let name = rng.choice(world.model.sets.keys())?.clone();
         let (target, sources) = (rng.usize(..world.targets.len()), world.model.sources.len());
-        let Set { birth, envs, namespaces, source, value, rollout } = world.model.sets[&name];
-        let mut set = Set { birth, envs, namespaces, source, value, rollout };
+        let mut set @ Set { envs, namespaces, source, rollout, .. } = world.model.sets[&name];
         match self {
             Self::Commit => return Some(shuffle_source(world, rng.usize(..sources - 1), &mut rng)),
             Self::ConfigMapSource => return Some(shuffle_source(world, sources - 1, &mut rng)),

@@ -128,6 +128,11 @@ impl Front {
         self.state.traps.lock().push(trap);
     }
 
+    /// How many traps have yet to hit.
+    pub fn armed(&self) -> usize {
+        self.state.traps.lock().iter().filter(|trap| !trap.turns.is_empty() && !trap.hit.has_landed()).count()
+    }
+
     pub fn disarm(&self, which: impl Fn(&Trap) -> bool) {
         self.state.traps.lock().retain(|trap| !which(trap));
     }

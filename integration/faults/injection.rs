@@ -69,8 +69,10 @@ impl Fault {
         let target = rng.usize(..world.targets.len());
         let site = if side == Side::Hub { &world.hub } else { &world.targets[target] };
         let front = &site.front;
-        let (first, only_writes) = (rng.usize(..3), rng.bool());
-        let turns = first..first + rng.choice([1, 1, 1, 2, 7 - 4 * usize::from(self != Self::Throttle)])?;
+        let (first, only_writes) = (rng.usize(..2), rng.bool());
+        // The hub sends a throttled request six times.
+        let longest = if self == Self::Throttle { 7 } else { 3 };
+        let turns = first..first + rng.choice([1, 1, 1, 1, 1, 1, 2, longest])?;
         let arm = |outcome, afterwards| {
             let aim: fn(&Method, &str) -> bool = if afterwards || only_writes { is_write } else { |_, _| true };
             front.arm(Trap { outcome, afterwards, aim, turns: turns.clone(), hit: hit.clone() });
@@ -127,7 +129,7 @@ fn kill_midway(world: &mut World, side: Side, mut rng: Rng, hit: &Hit) {
 }
 
 fn is_write(method: &Method, path: &str) -> bool {
-    method != Method::GET && !path.contains("/events") && !path.contains("dryRun")
+    method != Method::GET && !["/events", "/leases", "dryRun"].iter().any(|word| path.contains(word))
 }
 
 /// Gives a fault some time to hit. Nothing depends on whether it does.

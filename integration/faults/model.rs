@@ -91,7 +91,7 @@ pub enum Namespaces {
     OfTeams(&'static [&'static str]),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Set {
     /// Tells it from an earlier AppSet of its name.
     pub birth: u32,
