@@ -4,7 +4,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{checks::*, objects::*};
-use crate::harness::{Test, config_map, eventually, text};
+use crate::{
+    faults::{Front, Hit, Outcome, Trap},
+    harness::{Test, config_map, eventually, text},
+};
 
 fn index(t: &Test) -> String {
     record(&t.target, "ConfigMap").remove(0)
@@ -107,6 +110,36 @@ fn a_garbled_record_is_reported_and_written_anew_without_leaving_revisions_behin
     eventually("one stored revision", || record(&t.target, "Secret"), |parts| parts.len() == 1);
     t.uninstall("web");
     assert_eq!(t.target.find("ConfigMap", "web"), None);
+}
+
+#[test]
+fn a_revision_whose_write_lands_unanswered_is_not_left_behind() {
+    for is_killed in [false, true] {
+        let t = Test::start();
+        let front = Front::start(&t.target.cluster);
+        t.register_kubeconfig("target", &front.kubeconfig(&t.id), "{}");
+        let deploy = |value| t.deploy_with("web", config_map("web", value), "rollback: {history: 1}");
+        let spoil = |outcome, aim| {
+            let hit = Hit::default();
+            front.arm(Trap { outcome, afterwards: true, aim, turns: 0..usize::MAX, hit: hit.clone() });
+            hit
+        };
+        deploy("1");
+        t.ready("web");
+        spoil(Outcome::Status(500), |_, path| path.contains(".r2.0?"));
+        deploy("2");
+        t.reason("web", "RecordFailed");
+        let third = is_killed.then(|| spoil(Outcome::Withheld, |_, path| path.contains(".r3.0?")));
+        deploy("3");
+        if let Some(third) = third {
+            eventually("the third revision to be stored", || third.has_landed(), |landed| *landed);
+            t.controller.kill();
+            front.disarm(|_| true);
+            t.controller.start();
+        }
+        t.ready("web");
+        assert_eq!(record(&t.target, "Secret").len(), 1, "killed: {is_killed}");
+    }
 }
 
 #[test]

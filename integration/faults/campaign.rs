@@ -18,9 +18,9 @@ use super::{
 };
 use crate::harness::{text, until};
 
-const FAULTS_PER_STEP: usize = 4;
+const FAULTS_PER_STEP: usize = 8;
 const EDITS_PER_STEP: usize = 2;
-const FAULTS_PER_ROUND: usize = 48;
+const FAULTS_PER_ROUND: usize = 96;
 /// With fewer, a long run starts over with new AppSets.
 const FEWEST_OBJECTS: usize = 15;
 /// The clusters must agree with the model for this long, since a hub may yet act on an edit that was taken back.
@@ -43,10 +43,10 @@ pub fn setting(name: &str, default: u64) -> u64 {
 }
 
 impl Campaign {
-    pub fn start(seed: u64, targets: usize) -> Self {
+    pub fn start(seed: u64, mut world: World) -> Self {
+        world.start_hub();
         let (journal, rng) = (Journal::new(), Rng::with_seed(seed));
-        let mut campaign =
-            Self { world: World::start(targets), journal, seed, rng, decks: Default::default(), compared: 0 };
+        let mut campaign = Self { world, journal, seed, rng, decks: Default::default(), compared: 0 };
         campaign.settle();
         campaign
     }
@@ -58,14 +58,13 @@ impl Campaign {
         (0..FAULTS_PER_ROUND).map(|_| all[self.rng.usize(..all.len())]).collect()
     }
 
-    pub fn round(&mut self, mut faults: Vec<(Fault, Side)>, replaces_secret: bool) {
+    /// `moves` of the edits may move Apps. With none, the round opens by replacing a Secret.
+    pub fn round(&mut self, mut faults: Vec<(Fault, Side)>, moves: usize) {
         self.rng.shuffle(&mut faults);
         let (mut hits, steps) = (Vec::new(), faults.len().div_ceil(FAULTS_PER_STEP));
-        // Few edits move Apps, or no object would stay wanted for a whole round.
-        let moves = if replaces_secret { 0 } else { self.rng.usize(2..=Edit::SELECTION.len()) };
         let mut edits: Vec<_> = (0..steps * EDITS_PER_STEP).map(|index| self.deal(index < moves)).collect();
         self.rng.shuffle(&mut edits);
-        if replaces_secret {
+        if moves == 0 {
             edits[0] = Edit::ReplaceSecret;
         }
         for (faults, edits) in faults.chunks(FAULTS_PER_STEP).zip(edits.chunks(EDITS_PER_STEP)) {
@@ -118,6 +117,8 @@ impl Campaign {
             assert!(!violations.iter().any(|(violation, _)| violation.is_final()), "{report}");
             if !leads || !violations.is_empty() {
                 since = None;
+                // Reading everything is costly, and the hub needs the cores.
+                thread::sleep(AGREEMENT / 2);
                 return Err(if leads { report } else { format!("the hub does not lead\n{report}") });
             }
             (since.get_or_insert_with(Instant::now).elapsed() >= AGREEMENT).then_some(uids).ok_or("just now".into())
@@ -164,9 +165,21 @@ fn weights() -> impl Iterator<Item = (Fault, Side, usize)> {
     Fault::WEIGHTS.into_iter().flat_map(|(fault, hub, target)| [(fault, Side::Hub, hub), (fault, Side::Target, target)])
 }
 
-/// Runs until each kind of fault has hit on each side, and each kind of edit, and then until `faults` have in all.
+/// Runs until `faults` have hit, and among them each kind on each side, and until each kind of edit has been made.
 fn run(seed: u64, faults: usize) {
-    let mut campaign = Campaign::start(seed, 2);
+    let mut campaign = Campaign::start(seed, World::new(2));
+    for round in 1.. {
+        if campaign.journal.faults() >= faults {
+            break;
+        }
+        if campaign.world.model.steady.len() < FEWEST_OBJECTS {
+            campaign.world.populate();
+            campaign.settle();
+        }
+        let drawn = campaign.draw(|_, _| true);
+        // Few edits move Apps, or no object would stay wanted for a whole round.
+        campaign.round(drawn, round % Edit::SELECTION.len());
+    }
     let edits: Vec<_> = Edit::CONTENT.into_iter().chain(Edit::SELECTION).chain([Edit::ReplaceSecret]).collect();
     let acts = || weights().map(|(fault, side, _)| Act::Fault(fault, side)).chain(edits.iter().copied().map(Act::Edit));
     for round in 0.. {
@@ -181,20 +194,10 @@ fn run(seed: u64, faults: usize) {
             .filter(|(fault, side)| idle.contains(&Act::Fault(*fault, *side)))
             .filter(|(fault, side)| round > 0 || fault.is_of_connections(*side))
             .collect();
-        let filling = if round == 0 { FAULTS_PER_STEP * 8 } else { FAULTS_PER_STEP * 2 }.saturating_sub(due.len());
+        let filling = (FAULTS_PER_STEP * if round == 0 { 6 } else { 2 }).saturating_sub(due.len());
         due.extend(campaign.draw(Fault::is_of_connections).into_iter().take(filling));
-        campaign.round(due, round == 1);
-    }
-    for round in 1.. {
-        if campaign.journal.faults() >= faults {
-            break;
-        }
-        if campaign.world.model.steady.len() < FEWEST_OBJECTS {
-            campaign.world.populate();
-        }
-        let drawn = campaign.draw(|_, _| true);
-        let is_calm = !campaign.world.model.steady.is_empty();
-        campaign.round(drawn, round % 5 == 0 && is_calm);
+        let lacks_move = Edit::SELECTION.iter().any(|edit| idle.contains(&Act::Edit(*edit)));
+        campaign.round(due, if lacks_move { Edit::SELECTION.len() } else { 0 });
     }
     campaign.finish();
 }

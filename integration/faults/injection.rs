@@ -46,17 +46,17 @@ pub type Sequel = Box<dyn FnOnce(&mut World)>;
 impl Fault {
     /// Each kind, and how often it is drawn for the hub and for a target. What takes long to get over is rare.
     pub const WEIGHTS: [(Self, usize, usize); 12] = [
-        (Self::Kill, 4, 10),
+        (Self::Kill, 4, 8),
         (Self::RestartServer, 1, 1),
-        (Self::Drop, 6, 8),
-        (Self::Reset, 6, 8),
+        (Self::Drop, 8, 10),
+        (Self::Reset, 8, 10),
         (Self::Stall, 6, 10),
-        (Self::Throttle, 20, 24),
-        (Self::ErrorBefore, 30, 36),
-        (Self::ErrorAfterWrite, 40, 44),
-        (Self::LoseRequest, 20, 16),
-        (Self::LoseAnswer, 36, 28),
-        (Self::ExpireWatches, 12, 12),
+        (Self::Throttle, 40, 50),
+        (Self::ErrorBefore, 60, 80),
+        (Self::ErrorAfterWrite, 80, 90),
+        (Self::LoseRequest, 40, 30),
+        (Self::LoseAnswer, 70, 50),
+        (Self::ExpireWatches, 16, 16),
         (Self::Rotate, 2, 10),
     ];
 
@@ -84,7 +84,7 @@ impl Fault {
             Self::LoseRequest => arm(Outcome::Lost, false),
             Self::LoseAnswer => arm(Outcome::Lost, true),
             Self::Drop | Self::Reset => front.cut(self == Self::Reset, hit),
-            Self::Stall => front.stall(Duration::from_millis(rng.u64(300..3500)), hit),
+            Self::Stall => front.stall(Duration::from_millis(rng.u64(300..4500)), hit),
             Self::ExpireWatches => front.expire_watches(Duration::from_millis(rng.u64(..1000)), hit),
             Self::Rotate => {
                 front.rotate(hit.clone());

@@ -11,3 +11,6 @@ mod model;
 mod planted;
 mod soak;
 mod world;
+
+pub use front::{Front, Outcome, Trap};
+pub use journal::Hit;

@@ -112,7 +112,7 @@ impl Set {
                 Namespaces::OfTeams(teams) => json!({"selector": among("team", teams)}),
             },
             "values": {"set": name, "value": format!("x{}", self.value)},
-            "template": {"spec": {"fetch": [fetch], "syncPeriod": "2s"}},
+            "template": {"spec": {"fetch": [fetch], "syncPeriod": "3s"}},
             "removal": {"after": "1s", "limit": 1000},
         });
         if self.rollout {

@@ -7,12 +7,12 @@ use super::{
     campaign::Campaign,
     checks::{Violation, compare},
     model::{HOMES, holding},
-    world::{BROKEN, STRANDED, on_hub},
+    world::{BROKEN, STRANDED, World, on_hub},
 };
 
 #[test]
 fn each_planted_violation_is_reported() {
-    let campaign = Campaign::start(1, 1);
+    let campaign = Campaign::start(1, World::new(1));
     let world = &campaign.world;
     world.controller.kill();
     assert_eq!(compare(world).violations, []);

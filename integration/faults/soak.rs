@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fs, time::Duration};
 
 use super::{
     campaign::{Campaign, setting},
+    edits::Edit,
     injection::Fault,
     world::World,
 };
@@ -75,12 +76,15 @@ fn steady_growth_is_not_flat_and_warming_up_is() {
 #[test]
 #[ignore = "scripts/faults --soak runs it"]
 fn long() {
-    let mut campaign = Campaign::start(setting("SEED", 1), 2);
+    let mut world = World::new(2);
+    world.lease = Some("15s");
+    let mut campaign = Campaign::start(setting("SEED", 1), world);
     let end = campaign.journal.elapsed() + Duration::from_secs(setting("MINUTES", 20) * 60);
     let mut samples = Vec::new();
     while campaign.journal.elapsed() < end {
-        let faults = campaign.draw(Fault::is_of_connections);
-        campaign.round(faults, samples.len() % 2 == 1);
+        let mut faults = campaign.draw(Fault::is_of_connections);
+        faults.truncate(faults.len() / 2);
+        campaign.round(faults, samples.len() % 2 * Edit::SELECTION.len());
         // Every sample is of the same load.
         campaign.world.populate();
         campaign.settle();

@@ -35,8 +35,8 @@ pub struct World {
     pub controller: Controller,
     pub hub: Site,
     pub targets: Vec<Site>,
-    /// Whether the hub's next start is with leader election.
-    pub elects: bool,
+    /// The `--lease-duration` of the hub's next start, if that is with leader election.
+    pub lease: Option<&'static str>,
     /// AppSets that wait for an earlier one of their name to go.
     unborn: BTreeSet<String>,
     serial: u32,
@@ -54,8 +54,8 @@ pub fn source_name(index: usize) -> String {
 }
 
 impl World {
-    /// The hub is running, and has yet to deploy.
-    pub fn start(targets: usize) -> Self {
+    /// The hub has yet to be started.
+    pub fn new(targets: usize) -> Self {
         let sandbox = block_on(Sandbox::start(targets, Options::default())).unwrap();
         let site = |cluster| {
             let (front, admin) = (Front::start(cluster), Admin(cluster.clone()));
@@ -73,7 +73,7 @@ impl World {
             controller: Controller::new(&sandbox.folder.path().join("controller"), Value::Null, FLEET),
             hub: site(&sandbox.hub),
             targets: sandbox.targets.iter().map(site).collect(),
-            elects: true,
+            lease: None,
             unborn: BTreeSet::new(),
             serial: 0,
             repositories: (0..REPOSITORIES).map(|_| GitRepo::serve()).collect(),
@@ -89,16 +89,16 @@ impl World {
         }
         world.add_hopeless_sets();
         world.populate();
-        world.start_hub();
         world
     }
 
     /// Kills the hub if it runs. Every other start is with leader election.
     pub fn start_hub(&mut self) {
         self.controller.clear_args().kubeconfig(self.hub.front.kubeconfig(FLEET));
-        self.controller.arg(format!("--leader-elect={}", self.elects)).arg("--lease-duration=4s");
-        self.controller.arg("--probe-interval=2s").arg("--probe-timeout=2s").spawn();
-        self.elects = !self.elects;
+        self.controller
+            .arg(self.lease.map_or("--leader-elect=false".into(), |time| format!("--lease-duration={time}")));
+        self.controller.arg("--probe-interval=2s").arg("--probe-timeout=3s").spawn();
+        self.lease = self.lease.xor(Some("6s"));
     }
 
     /// A number that has not been used.
