@@ -134,7 +134,7 @@ fn a_revision_whose_write_lands_unanswered_is_not_left_behind() {
         if let Some(third) = third {
             eventually("the third revision to be stored", || third.has_landed(), |landed| *landed);
             t.controller.kill();
-            front.disarm(|_| true);
+            front.keep_newest(0);
             t.controller.start();
         }
         t.ready("web");

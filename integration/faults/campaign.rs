@@ -10,7 +10,7 @@ use std::{
 use fastrand::Rng;
 
 use super::{
-    checks::{self, Findings},
+    checks::{self, Findings, Violation},
     edits::Edit,
     injection::{Fault, Side, linger},
     journal::{Act, Journal},
@@ -61,7 +61,7 @@ impl Campaign {
     /// `moves` of the edits may move Apps. With none, the round opens by replacing a Secret.
     pub fn round(&mut self, mut faults: Vec<(Fault, Side)>, moves: usize) {
         self.rng.shuffle(&mut faults);
-        let (mut hits, steps) = (Vec::new(), faults.len().div_ceil(FAULTS_PER_STEP));
+        let steps = faults.len().div_ceil(FAULTS_PER_STEP);
         let mut edits: Vec<_> = (0..steps * EDITS_PER_STEP).map(|index| self.deal(index < moves)).collect();
         self.rng.shuffle(&mut edits);
         if moves == 0 {
@@ -71,8 +71,7 @@ impl Campaign {
             let mut sequels = Vec::new();
             for (fault, side) in faults {
                 let hit = self.journal.open(Act::Fault(*fault, *side));
-                sequels.extend(fault.inject(*side, &mut self.world, self.rng.fork(), hit.clone()));
-                hits.push(hit);
+                sequels.extend(fault.inject(*side, &mut self.world, self.rng.fork(), hit));
             }
             for edit in edits {
                 self.edit(*edit);
@@ -82,11 +81,11 @@ impl Campaign {
             }
             sequels.into_iter().for_each(|sequel| sequel(&mut self.world));
             // A hub that is buried in faults does nothing that they could interrupt.
-            let sites = || self.world.targets.iter().chain([&self.world.hub]);
-            linger(Duration::from_secs(2), || sites().all(|site| site.front.armed() <= FAULTS_PER_STEP / 2));
+            linger(Duration::from_millis(1500), || self.world.fronts().all(|front| front.armed() <= 1));
+            // Traps that pile up would meet one probe after the other, and take the backoff to minutes.
+            self.world.fronts().for_each(|front| front.keep_newest(FAULTS_PER_STEP / 2));
         }
-        linger(Duration::from_secs(2), || hits.iter().all(|hit| hit.has_landed()));
-        self.world.targets.iter().chain([&self.world.hub]).for_each(|site| site.front.disarm(|_| true));
+        self.world.fronts().for_each(|front| front.keep_newest(0));
         self.settle();
     }
 
@@ -112,9 +111,9 @@ impl Campaign {
             let metrics = world.controller.get("/metrics");
             let leads = metrics.is_ok_and(|reply| text(&reply.body).contains("\nhubcap_leader 1\n"));
             let Findings { violations, uids } = checks::compare(world);
-            let report: String =
-                violations.iter().map(|(violation, what)| format!("{violation:?}: {what}\n")).collect();
-            assert!(!violations.iter().any(|(violation, _)| violation.is_final()), "{report}");
+            let report = describe(violations.iter().collect());
+            let lasting: Vec<_> = violations.iter().filter(|(violation, _)| violation.is_final()).collect();
+            assert!(lasting.is_empty(), "{}", describe(lasting));
             if !leads || !violations.is_empty() {
                 since = None;
                 // Reading everything is costly, and the hub needs the cores.
@@ -159,6 +158,10 @@ impl Drop for Campaign {
             println!("seed {0} has failed; to repeat it: scripts/faults --seed {0}", self.seed);
         }
     }
+}
+
+fn describe(violations: Vec<&(Violation, String)>) -> String {
+    violations.into_iter().map(|(violation, what)| format!("{violation:?}: {what}\n")).collect()
 }
 
 fn weights() -> impl Iterator<Item = (Fault, Side, usize)> {

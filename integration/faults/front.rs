@@ -133,8 +133,11 @@ impl Front {
         self.state.traps.lock().iter().filter(|trap| !trap.turns.is_empty() && !trap.hit.has_landed()).count()
     }
 
-    pub fn disarm(&self, which: impl Fn(&Trap) -> bool) {
-        self.state.traps.lock().retain(|trap| !which(trap));
+    /// Disarms the other traps.
+    pub fn keep_newest(&self, count: usize) {
+        let mut traps = self.state.traps.lock();
+        let older = traps.len().saturating_sub(count);
+        traps.drain(..older);
     }
 
     /// Holds back every byte in both directions, also of new connections.

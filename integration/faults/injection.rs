@@ -95,7 +95,8 @@ impl Fault {
             }
             Self::RestartServer => {
                 let cluster = site.admin.0.clone();
-                return Some(Box::new(move |_| {
+                return Some(Box::new(move |world| {
+                    world.fronts().for_each(|front| front.keep_newest(0));
                     block_on(cluster.stop());
                     hit.note(cluster.name());
                     block_on(cluster.resume()).unwrap();
@@ -121,9 +122,7 @@ fn kill_midway(world: &mut World, side: Side, mut rng: Rng, hit: &Hit) {
     world.controller.assert_sound();
     world.controller.kill();
     hit.note("between writes");
-    for site in world.targets.iter().chain([&world.hub]) {
-        site.front.disarm(|trap| matches!(trap.outcome, Outcome::Withheld));
-    }
+    world.fronts().for_each(|front| front.keep_newest(0));
     before.into_iter().enumerate().for_each(|(index, source)| world.write_source(index, source.items));
     world.start_hub();
 }

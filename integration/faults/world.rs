@@ -101,6 +101,10 @@ impl World {
         self.lease = self.lease.xor(Some("6s"));
     }
 
+    pub fn fronts(&self) -> impl Iterator<Item = &Front> {
+        self.targets.iter().chain([&self.hub]).map(|site| &site.front)
+    }
+
     /// A number that has not been used.
     pub fn serial(&mut self) -> u32 {
         self.serial += 1;
