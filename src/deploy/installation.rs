@@ -88,6 +88,8 @@ pub struct Installation {
     scrutiny: Option<Digest>,
     /// The last step was dropped, or failed, halfway.
     cut_short: bool,
+    /// A revision may have been stored without the index saying so.
+    unlisted: bool,
 }
 
 impl Installation {
@@ -111,9 +113,15 @@ impl Installation {
             overdue: false,
             scrutiny: None,
             cut_short: false,
+            unlisted: false,
             site,
             record,
         })
+    }
+
+    /// Says that the App has written here before, perhaps not to the end. What that left goes with the next revision.
+    pub fn resume(&mut self) {
+        self.unlisted = true;
     }
 
     /// Whether it is at `site`, over the same session and as the same identity.
@@ -285,6 +293,7 @@ impl Installation {
         record.inventory.widen(plan.all());
         record.note(site).await?;
         if let Some(entry) = record.history.get_mut(number).filter(|entry| entry.parts == 0) {
+            record.littered |= std::mem::take(&mut self.unlisted);
             entry.parts = record::store_revision(site, number, &revision).await?;
         }
         let shares = site.owner.is_set()
@@ -393,11 +402,13 @@ impl Installation {
     }
 
     async fn trim(&mut self, options: &Options) -> Result<()> {
-        self.record.tidy(&self.site).await?;
         for (number, parts) in self.record.history.surplus(options.history) {
+            // A write that has failed may have landed.
+            self.record.littered |= parts == 0;
             record::delete_revision(&self.site, number, parts).await?;
             self.record.history.revisions.retain(|entry| entry.number != number);
         }
+        self.record.tidy(&self.site).await?;
         let latest =
             self.record.history.revisions.last().filter(|latest| latest.parts == 0).map(|latest| &latest.content);
         let active = self.active.as_ref().map(|active| &active.revision.content);

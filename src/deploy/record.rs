@@ -75,8 +75,8 @@ pub(super) struct Record {
     pub uid: Option<String>,
     /// What could not be read of it.
     pub damage: Vec<String>,
-    /// Its history was dropped, so the target may hold revisions that nothing lists.
-    littered: bool,
+    /// The target may hold revisions that nothing lists: its history was dropped, or a write was cut short.
+    pub littered: bool,
     /// What the target has, to tell whether a write is needed.
     stored: Option<(Vec<(ObjectKey, Entry)>, History)>,
     /// The name and number of the inventory's parts.

@@ -204,7 +204,10 @@ impl Worker {
         let earlier = self.installation.as_ref();
         if earlier.is_none_or(|(at, installation)| !installation.is_at(site) || at.secret != place.secret) {
             let earlier = earlier.map(|(_, installation)| installation);
-            let installation = Installation::open(site.clone(), &place.outside, self.wake.clone(), earlier).await?;
+            let mut installation = Installation::open(site.clone(), &place.outside, self.wake.clone(), earlier).await?;
+            if self.notebook.places().iter().any(|noted| noted.is(place)) {
+                installation.resume();
+            }
             self.installation = Some((place.clone(), installation));
             self.source.restart();
         }
