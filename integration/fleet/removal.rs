@@ -4,6 +4,10 @@ use serde_json::{Value, json};
 
 use super::sets::*;
 use crate::harness::{Test, condition, eventually, text};
+use crate::{
+    engine::objects::cluster_role,
+    faults::{Front, Hit, Outcome, Trap},
+};
 
 fn held(t: &Test, words: &str) -> Value {
     t.hub.wait("AppSet", "web", |set| text(&condition(set, "RemovalHeld")["message"]).contains(words))
@@ -122,6 +126,30 @@ fn too_many_apps_are_refused_before_any_is_made() {
     join(&t, "b", "prod");
     t.hub.reason("AppSet", "web", "TooManyApps");
     assert_eq!(t.hub.list("App", "").len(), 1);
+}
+
+#[test]
+fn a_shared_object_outlasts_a_move_to_a_namespace_whose_deploy_is_delayed() {
+    let t = Test::start();
+    let front = Front::start(&t.target.cluster);
+    t.register_kubeconfig("target", &front.kubeconfig(&t.id), "{}");
+    let deploy = |namespace: &str| {
+        let spec = "{clusters: [{secretRef: {name: target}}], removal: {after: 0s}, namespaces: {names: [$ID-NAME]}}";
+        t.app_set("web", cluster_role("$ID", "get"), spec.replace("NAME", namespace));
+    };
+    deploy("old");
+    t.hub.ready("AppSet", "web");
+    let before = t.target.get("ClusterRole", "$ID")["metadata"]["uid"].take();
+
+    let (outcome, hit) = (Outcome::Status(500), Hit::default());
+    front.arm(Trap { outcome, afterwards: false, aim: |_, path| path.contains("-new/"), turns: 0..usize::MAX, hit });
+    deploy("new");
+    t.hub.reason("AppSet", "web", "TargetsFailed");
+    t.barrier();
+    front.keep_newest(0);
+    t.hub.ready("AppSet", "web");
+    assert_eq!(t.hub.list("App", "hubcap.dev/appset").len(), 1);
+    assert_eq!(t.target.get("ClusterRole", "$ID")["metadata"]["uid"], before);
 }
 
 #[test]

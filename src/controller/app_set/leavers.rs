@@ -8,7 +8,7 @@ use std::{
 use super::{
     fleet::Fleet,
     members::standing,
-    survey::{Existing, Survey},
+    survey::{Existing, Row, Survey},
 };
 use crate::{
     api::{Reason, Removal, TargetFailure, keys},
@@ -62,6 +62,14 @@ pub(super) fn find<'a>(
         unserved.contains(key) && !is_deselected
     };
 
+    // What a leaver shares with such a target would be deleted, and then made again.
+    let delayed = survey.rows.iter().zip(gives).filter(|(row, give)| !leaving.is_empty() && is_delayed(row, **give));
+    let delayed: HashSet<_> = delayed.flat_map(|(row, _)| [(row.key, None), (row.key, row.namespace)]).collect();
+    let may_share = |key: &ClusterKey, app: &StoredApp| {
+        let scope = |place: &Place| place.outside.is_empty().then(|| place.namespace.clone());
+        app.meta.deleted.is_none() && app.places.iter().any(|place| delayed.contains(&(key, scope(place).as_deref())))
+    };
+
     let judge = |key: &ClusterKey, app: &StoredApp| {
         let is_selected = fleet.sites.contains_key(key);
         match whereabouts(hub, fleet, app) {
@@ -72,6 +80,7 @@ pub(super) fn find<'a>(
             Whereabouts::Gone if !is_selected => Knowledge::Gone,
             _ if is_selected && (!survey.certain.contains(key) || awaits_successor(key, app)) => Knowledge::Unknown,
             _ if !is_selected && fleet.selection.clusters.contains_key(key) => Knowledge::Unknown,
+            _ if may_share(key, app) => Knowledge::Unknown,
             _ if !has_vanished(fleet, key, app) => Knowledge::Unwanted,
             // It acted as an account of that namespace, whose rights have gone too.
             _ if app.meta.deleted.is_some() && app.has_reason(Reason::Forbidden) => Knowledge::Released,
@@ -81,6 +90,19 @@ pub(super) fn find<'a>(
     let mut leavers: Vec<_> = leaving.into_iter().map(|(key, app)| (app, judge(key, app))).collect();
     leavers.sort_by_key(|(app, _)| &app.meta.name);
     leavers
+}
+
+/// Whether a target is on its way to noting its place, or is kept from that by what may be a passing fault.
+fn is_delayed(row: &Row, give: Option<Give>) -> bool {
+    use Reason::*;
+    let passing = [ClusterUnreachable, Unauthorized, HubError, FetchFailed, ApplyFailed, RecordFailed];
+    let has_place = row.app.is_some_and(|app| app.meta.deleted.is_none() && !app.places.is_empty());
+    !has_place
+        && match &row.standing {
+            Standing::Progressing => row.app.is_some() || give.is_some(),
+            Standing::Failed(reason, _) => passing.iter().any(|passing| passing.to_string() == *reason),
+            _ => false,
+        }
 }
 
 /// Apps that were deleted and are wanted after all, and whose uninstall waits for dependents that will never go.
