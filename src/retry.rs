@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
 
+/// What has lasted this long has worked, however long the delay has grown.
+const STEADY: Duration = Duration::from_secs(30);
+
 /// Delays that double up to a ceiling and never run out.
 #[derive(Debug)]
 pub struct Backoff(ExponentialBackoff);
@@ -32,6 +35,14 @@ impl Backoff {
         self.0.next_backoff().unwrap_or(self.0.max_interval)
     }
 
+    /// The delay after something that lasted for `worked`. It starts over unless that was less than the delay would be.
+    pub fn delay_after(&mut self, worked: Duration) -> Duration {
+        if worked > self.nominal().min(STEADY) {
+            self.reset();
+        }
+        self.delay()
+    }
+
     /// Starts again from the first delay.
     pub fn reset(&mut self) {
         self.0.reset();
@@ -41,6 +52,16 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_watch_that_breaks_every_few_seconds_is_not_put_off_for_a_minute() {
+        let longest = |worked| {
+            let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
+            (0..20).map(|_| backoff.delay_after(worked)).max().unwrap().as_secs()
+        };
+        assert!(longest(Duration::from_secs(3)) < 5);
+        assert!(longest(Duration::ZERO) > 45);
+    }
 
     #[test]
     fn delays_double_with_jitter_up_to_the_ceiling() {

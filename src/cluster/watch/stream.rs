@@ -87,10 +87,7 @@ impl Stream<'_> {
             if error.code().is_none() || error.is(401) {
                 session.suspicion.notify_one();
             }
-            if started.elapsed() > Duration::from_secs(30) {
-                backoff.reset();
-            }
-            sleep(backoff.delay()).await;
+            sleep(backoff.delay_after(started.elapsed())).await;
         }
     }
 
