@@ -146,6 +146,7 @@ fn a_shared_object_outlasts_a_move_to_a_namespace_whose_deploy_is_delayed() {
     deploy("new");
     t.hub.reason("AppSet", "web", "TargetsFailed");
     t.barrier();
+    t.hub.wait("AppSet", "web", |set| set["status"]["pending"] == 1 && set["status"]["failed"] == 1);
     front.keep_newest(0);
     t.hub.ready("AppSet", "web");
     assert_eq!(t.hub.list("App", "hubcap.dev/appset").len(), 1);

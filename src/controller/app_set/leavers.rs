@@ -80,7 +80,7 @@ pub(super) fn find<'a>(
             Whereabouts::Gone if !is_selected => Knowledge::Gone,
             _ if is_selected && (!survey.certain.contains(key) || awaits_successor(key, app)) => Knowledge::Unknown,
             _ if !is_selected && fleet.selection.clusters.contains_key(key) => Knowledge::Unknown,
-            _ if may_share(key, app) => Knowledge::Unknown,
+            _ if may_share(key, app) => Knowledge::Shared,
             _ if !has_vanished(fleet, key, app) => Knowledge::Unwanted,
             // It acted as an account of that namespace, whose rights have gone too.
             _ if app.meta.deleted.is_some() && app.has_reason(Reason::Forbidden) => Knowledge::Released,

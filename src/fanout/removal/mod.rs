@@ -22,6 +22,8 @@ pub enum Knowledge {
     Unknown,
     /// It has stopped matching.
     Unwanted,
+    /// It has stopped matching, and may share objects with a new target that has yet to deploy.
+    Shared,
     /// It does not match, and has not since the set came to this hub. What it stems from may not have come along.
     Suspect,
     /// The namespace that a selector matched has been deleted.
@@ -172,7 +174,7 @@ impl Guard {
                     decision.due = Some(decision.due.map_or(forget_at, |due| due.min(forget_at)));
                     Fate::Keep
                 }
-                Knowledge::Unwanted | Knowledge::Suspect | Knowledge::Unknown => Fate::Keep,
+                Knowledge::Unwanted | Knowledge::Suspect | Knowledge::Shared | Knowledge::Unknown => Fate::Keep,
             });
         }
         decision
