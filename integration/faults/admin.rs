@@ -78,6 +78,13 @@ impl Admin {
         self.send(Method::DELETE, &key.path(), "application/json", &json!({})).success().unwrap();
     }
 
+    /// For what the hub may delete first.
+    #[track_caller]
+    pub fn delete_if_there(&self, key: &Key) {
+        let reply = self.send(Method::DELETE, &key.path(), "application/json", &json!({}));
+        assert!(matches!(reply.code, 200 | 404), "{reply:?}");
+    }
+
     #[track_caller]
     pub fn find(&self, key: &Key) -> Option<Value> {
         let reply = self.send(Method::GET, &key.path(), "", &Value::Null);

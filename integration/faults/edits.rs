@@ -145,8 +145,13 @@ fn pick(world: &World, target: usize, label: &str, rng: &mut Rng) -> Option<(Key
     rng.choice(found)
 }
 
-fn drift(world: &World, target: usize, rng: &mut Rng) -> Option<String> {
+fn drift(world: &mut World, target: usize, rng: &mut Rng) -> Option<String> {
     let (key, _) = pick(world, target, "hubcap.dev/managed", rng)?;
+    if rng.bool() {
+        world.targets[target].admin.delete_if_there(&key);
+        world.model.steady.remove(&(target, key.clone()));
+        return Some(format!("{key} on cluster-{} is deleted", target + 1));
+    }
     let edited = world.targets[target].admin.merge(&key, json!({"data": {"value": "drifted"}}));
     edited.then(|| format!("{key} on cluster-{}", target + 1))
 }
