@@ -38,7 +38,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::journal::Hit;
-use crate::harness::block_on;
+use crate::harness::{RUNTIME, block_on};
 
 type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
 
@@ -102,10 +102,8 @@ impl Front {
             expiries: broadcast::Sender::new(16),
         });
         let port = Port::reserve().unwrap();
-        let server = block_on(async {
-            let listener = TcpListener::bind(port.address()).await.unwrap();
-            AbortOnDropHandle::new(tokio::spawn(accept(listener, Arc::new(tls).into(), state.clone())))
-        });
+        let listener = block_on(TcpListener::bind(port.address())).unwrap();
+        let server = AbortOnDropHandle::new(RUNTIME.spawn(accept(listener, Arc::new(tls).into(), state.clone())));
         Self { port, state, _server: server }
     }
 

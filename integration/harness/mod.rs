@@ -28,6 +28,6 @@ pub use document::{Document, config_map, dedent, items, text};
 pub use git::GitRepo;
 pub use kube::{Kube, condition};
 pub use proxy::Proxy;
-pub use runtime::block_on;
+pub use runtime::{RUNTIME, block_on};
 pub use test::Test;
 pub use wait::{eventually, until};
