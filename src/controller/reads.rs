@@ -28,14 +28,15 @@ const TOKEN_SECONDS: u32 = 600;
 
 /// A kind, namespace and name.
 type Reference = (DataKind, String, String);
+/// Its resourceVersion, if it existed.
+type Seen = (Option<u64>, Box<Interest>);
 
 /// The Secrets and ConfigMaps that one render has read. A change to any of them wakes the App.
 pub(super) struct Reads {
     hub: Arc<Hub>,
     namespace: String,
     wake: Arc<Notify>,
-    /// The resourceVersion of each, if it existed.
-    seen: Mutex<HashMap<Reference, (Option<u64>, Box<Interest>)>>,
+    seen: Mutex<HashMap<Reference, Seen>>,
 }
 
 impl Reads {
