@@ -115,13 +115,15 @@ pub async fn poll(api: &Api, path: &str, pause: Duration, done: impl Fn(&Value) 
 
 /// Watches one of the hub's sets until `done` accepts its status. Polling would take CPU from the measurement.
 pub async fn await_status(api: &Api, plural: &str, done: impl Fn(&Value) -> bool) -> Result<()> {
-    let path = format!("/apis/hubcap.dev/v1alpha1/namespaces/{FLEET_NAMESPACE}/{plural}?watch=true");
+    // Without a version, the server ends the watch of a quiet kind, whose cache it cannot prove current.
+    let path = format!("/apis/hubcap.dev/v1alpha1/namespaces/{FLEET_NAMESPACE}/{plural}?watch=true&resourceVersion=0");
     let mut response = api.request(Method::GET, &path).timeout(DEADLINE).send().await?.error_for_status()?;
     let mut unread = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         unread.extend_from_slice(&chunk);
         while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
             let event: Value = serde_json::from_slice(&unread.drain(..=end).collect::<Vec<_>>())?;
+            ensure!(event["type"] != "ERROR", "watching {plural}: {}", event["object"]["message"]);
             let status = &event["object"]["status"];
             if done(status) {
                 return Ok(());
