@@ -87,7 +87,7 @@ impl Session {
             suspicion: Notify::new(),
             renew_at: lifetime.map(|left| Instant::now() + left.mul_f64(0.8).max(Duration::from_secs(5))),
         };
-        session.facts = session.probe(true).await?;
+        session.facts = session.first_probe().await?;
         Ok(Arc::new(session))
     }
 
@@ -133,31 +133,49 @@ impl Session {
 
     /// Probes, and says whether the cluster is still the same one at the same version.
     pub(super) async fn is_unchanged(&self, ask_version: bool) -> Result<bool> {
-        Ok(self.probe(ask_version).await? == self.facts)
+        match within(self.settings.probe_timeout, self.probe(ask_version)).await {
+            // A server that throttles is up, and dialling it again would only add to its load.
+            Err(error) if error.is(429) => Ok(true),
+            facts => Ok(facts.map_err(|error| self.failure(&error))? == self.facts),
+        }
     }
 
-    async fn probe(&self, ask_version: bool) -> Result<Facts> {
-        let probe = async {
-            let mut facts = self.facts.clone();
-            if ask_version {
-                let (protocol, answer) = self.ask("/version").await?;
-                let version = answer["gitVersion"].as_str().filter(|version| version.len() < 100);
-                facts.version = version.ok_or(ApiError::Foreign { code: 200 })?.to_owned();
-                facts.protocol = protocol;
+    /// The first probe waits out throttling: without its answer, a known cluster would seem to have no UID.
+    async fn first_probe(&self) -> Result<Facts> {
+        let (limit, start) = (self.settings.probe_timeout, Instant::now());
+        let attempts = async {
+            loop {
+                let (facts, pause) = (self.probe(true).await, limit.mul_f64(0.05 + fastrand::f64() / 10.0));
+                if !facts.as_ref().is_err_and(|error| error.is(429)) || start.elapsed() + 2 * pause > limit {
+                    return facts;
+                }
+                tokio::time::sleep(pause).await;
             }
-            match self.ask("/api/v1/namespaces/kube-system").await {
-                Ok((_, namespace)) => facts.uid = namespace["metadata"]["uid"].as_str().map(str::to_owned),
-                // The server is up and knows us. It only will not say who it is.
-                Err(ApiError::Refused { code: 403 | 404, .. }) => {}
-                Err(error) if error.is(429) => {}
-                Err(error) => return Err(error),
-            }
-            Ok(facts)
         };
-        within(self.settings.probe_timeout, probe).await.map_err(|error| {
-            let reason = if error.is(401) || error.is(403) { Reason::Unauthorized } else { Reason::ClusterUnreachable };
-            Failure::new(reason, format!("connecting to {}: {error}", self.server))
-        })
+        within(limit, attempts).await.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&self, error: &ApiError) -> Failure {
+        let reason = if error.is(401) || error.is(403) { Reason::Unauthorized } else { Reason::ClusterUnreachable };
+        Failure::new(reason, format!("connecting to {}: {error}", self.server))
+    }
+
+    async fn probe(&self, ask_version: bool) -> Result<Facts, ApiError> {
+        let mut facts = self.facts.clone();
+        if ask_version {
+            let (protocol, answer) = self.ask("/version").await?;
+            let version = answer["gitVersion"].as_str().filter(|version| version.len() < 100);
+            facts.version = version.ok_or(ApiError::Foreign { code: 200 })?.to_owned();
+            facts.protocol = protocol;
+        }
+        match self.ask("/api/v1/namespaces/kube-system").await {
+            Ok((_, namespace)) => facts.uid = namespace["metadata"]["uid"].as_str().map(str::to_owned),
+            // The server is up and knows us. It only will not say who it is.
+            Err(ApiError::Refused { code: 403 | 404, .. }) => {}
+            Err(error) if error.is(429) && facts.uid.is_some() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(facts)
     }
 
     /// A request that does not queue behind the others.

@@ -2,7 +2,7 @@
 //!
 //! The target's users can edit the inventory, so it only nominates: a deletion also needs our mark.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +56,16 @@ pub(super) struct Inventory(pub BTreeMap<ObjectKey, Entry>);
 impl Inventory {
     /// Makes `wanted` the current revision's objects. Everything else stays listed until it is known to be gone.
     pub(super) fn widen<'a>(&mut self, wanted: impl Iterator<Item = &'a Planned>) {
-        self.0.values_mut().for_each(|entry| entry.wanted = None);
-        for planned in wanted.filter(|planned| planned.resource.is_some()) {
+        let (known, unknown): (Vec<_>, Vec<_>) = wanted.partition(|planned| planned.resource.is_some());
+        // Discovery may only have failed, which must not change what the record says of an object.
+        let unknown: HashSet<_> = unknown
+            .iter()
+            .map(|planned| (planned.key.group_kind(), &planned.key.name, &planned.outline().content))
+            .collect();
+        for (key, entry) in &mut self.0 {
+            entry.wanted.take_if(|content| !unknown.contains(&(key.group_kind(), &key.name, &*content)));
+        }
+        for planned in known {
             let entry = self.0.entry(planned.key.clone()).or_default();
             entry.api_version.clone_from(&planned.outline().api_version);
             entry.keep = planned.outline().policy.keep;
