@@ -136,6 +136,9 @@ impl Campaign {
     pub fn finish(mut self) {
         self.world.delete_sets();
         self.settle();
+        let log = self.world.controller.log();
+        let alarm = log.lines().find(|line| line.contains("WARN") && line.contains("too old"));
+        assert_eq!(alarm, None, "a watch that expires is no cause for a warning");
         self.journal.counts().iter().for_each(|(act, count)| println!("{count:6} {act:?}"));
         let (faults, time) = (self.journal.faults(), self.journal.elapsed());
         println!("seed {}: {faults} faults and {} UIDs compared in {time:.0?}", self.seed, self.compared);

@@ -158,16 +158,18 @@ pub(super) async fn follow_until<T: Cached, E, const METADATA_ONLY: bool>(
                 }
                 listed.take().into_iter().for_each(|listed| listed.add_permits(1));
             }
-            Err(error) => match on_error(error) {
-                Some(end) => return Some(end),
-                None => {
-                    if retried.elapsed() > CALM {
-                        backoff.reset();
-                    }
-                    tokio::time::sleep(backoff.delay()).await;
-                    retried = Instant::now();
+            Err(error) => {
+                // A watch that has expired is no fault. The watcher lists anew.
+                let has_expired = matches!(&error, watcher::Error::WatchError(status) if status.code == 410);
+                if !has_expired && let Some(end) = on_error(error) {
+                    return Some(end);
                 }
-            },
+                if retried.elapsed() > CALM {
+                    backoff.reset();
+                }
+                tokio::time::sleep(backoff.delay()).await;
+                retried = Instant::now();
+            }
         }
     }
     None
