@@ -38,5 +38,6 @@ pub mod process;
 pub mod references;
 pub mod retry;
 pub mod sandbox;
+mod slots;
 pub mod template;
 pub mod ui;

@@ -72,7 +72,7 @@ impl Metrics {
         for stage in ["fetch", "template", "deploy"] {
             metrics.stage_seconds.with_label_values(&[stage]);
         }
-        for queue in ["tools", "requests", "events"] {
+        for queue in ["tools", "requests", "events", "apps"] {
             metrics.queue_depth.with_label_values(&[queue]);
         }
         for action in ["corrected", "reported"] {

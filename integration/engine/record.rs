@@ -45,6 +45,56 @@ fn an_idle_app_and_a_restarted_hub_write_nothing() {
 }
 
 #[test]
+fn a_hub_that_restarts_beside_an_overloaded_server_writes_nothing() {
+    let t = Test::start();
+    let front = Front::start(&t.target.cluster);
+    t.register_kubeconfig("target", &front.kubeconfig(&t.id), "{}");
+    t.deploy("web", config_map("web", "1"));
+    let note = t.ready("web")["metadata"]["annotations"].clone();
+    let stored = t.target.get("ConfigMap", &index(&t));
+    t.controller.kill();
+
+    let refuse = |code, turns, aim| {
+        let hit = Hit::default();
+        front.arm(Trap { outcome: Outcome::Status(code), afterwards: false, aim, turns, hit: hit.clone() });
+        hit
+    };
+    let probe = refuse(429, 0..2, |_, path| path.ends_with("/kube-system"));
+    let discovery = refuse(500, 0..usize::MAX, |_, path| path == "/api/v1");
+    t.controller.start();
+    says(&t, "web", "ApplyFailed", &["discovering v1"]);
+    assert!(probe.has_landed() && discovery.has_landed());
+    assert_eq!(t.hub.get("App", "web")["metadata"]["annotations"], note);
+    front.keep_newest(0);
+    t.ready("web");
+    assert_eq!(t.target.get("ConfigMap", &index(&t)), stored);
+}
+
+#[test]
+fn after_a_restart_the_apps_of_a_stalled_cluster_hold_up_no_other() {
+    let t = Test::start();
+    let front = Front::start(&t.other.cluster);
+    t.register_kubeconfig("stalled", &front.kubeconfig(&t.id), "{}");
+    let crowd: Vec<_> = (0..50).map(|number| format!("crowd-{number}")).collect();
+    for name in &crowd {
+        t.deploy_with(name, config_map(name, "1"), "cluster: {kubeconfigSecretRef: {name: stalled}}");
+    }
+    t.deploy("web", config_map("web", "1"));
+    crowd.iter().map(String::as_str).chain(["web"]).for_each(|name| drop(t.ready(name)));
+    t.controller.kill();
+
+    // `web` gets its cluster only once the crowd has asked for every slot.
+    t.hub.delete("Secret", "target");
+    t.target.delete("ConfigMap", "web");
+    let (aim, hit) = ((|_, path| path.contains("/configmaps/")) as fn(&_, &str) -> bool, Hit::default());
+    front.arm(Trap { outcome: Outcome::Withheld, afterwards: false, aim, turns: 0..usize::MAX, hit: hit.clone() });
+    t.controller.start();
+    eventually("a read of a record", || hit.has_landed(), |landed| *landed);
+    t.register("target", &t.target, "{}");
+    t.target.present("ConfigMap", "web");
+}
+
+#[test]
 fn a_foreign_object_that_is_added_to_the_inventory_is_not_deleted() {
     let t = Test::start();
     t.deploy("web", config_map("web", "1"));

@@ -171,6 +171,7 @@ fn metrics_alerts_panels_and_the_json_log_tell_what_happens() {
         (r#"hubcap_cache_objects{kind="App"}"#, 5.0),
         (r#"hubcap_queue_depth{queue="requests"}"#, 0.0),
         (r#"hubcap_queue_depth{queue="events"}"#, 0.0),
+        (r#"hubcap_queue_depth{queue="apps"}"#, 0.0),
     ];
     for (series, value) in exactly {
         eventually(series, || hub.metric(series), |found| *found == Some(value));

@@ -62,7 +62,12 @@ impl Worker {
             return Report { attempt: self.source.last.clone(), ..report };
         }
 
-        match self.converge(app, &spec, &options, &session).await {
+        let (hub, resumes) = (self.hub.clone(), !self.has_begun && !self.notebook.places().is_empty());
+        // The box is made only once the App has its turn.
+        let converge = async { Box::pin(self.converge(app, &spec, &options, &session)).await };
+        let outcome = if resumes { hub.resumptions.run(converge).await } else { converge.await };
+        self.has_begun = true;
+        match outcome {
             Ok(report) => {
                 self.setback = None;
                 if app.switches.paused && !self.running {

@@ -73,6 +73,8 @@ struct Worker {
     retirements: Vec<Retirement>,
     /// Whether a deploy is under way, which `paused` lets finish.
     running: bool,
+    /// Whether it has had its first go at its target.
+    has_begun: bool,
     /// The last failure of a whole pass, with when to try again.
     setback: Option<Setback>,
     /// When the next pass is due, unless something wakes the App sooner.
@@ -272,6 +274,7 @@ impl Worker {
             installation: None,
             retirements: Vec::new(),
             running: false,
+            has_begun: false,
             setback: None,
             next: None,
         }
