@@ -10,6 +10,7 @@ mod harness;
 mod hub;
 mod kapp;
 mod package;
+mod plot;
 mod preview;
 mod replicas;
 mod secret_sets;

@@ -33,16 +33,18 @@ pub fn write(path: &Path, points: &[Point]) -> Result<()> {
 fn chart(area: &DrawingArea<SVGBackend, Shift>, unit: &str, points: &[Point], lines: &[Line]) -> Result<()> {
     let values = lines.iter().flat_map(|(_, _, value)| points.iter().map(value));
     let (most, highest) = (points.iter().map(|point| point.targets).max().unwrap_or(1), values.fold(0.0, f64::max));
+    // Both axes are of floats: plotters never finishes laying out an axis of integers that has no light lines.
     let mut chart = ChartBuilder::on(area)
         .margin(15)
         .x_label_area_size(45)
         .y_label_area_size(55)
-        .build_cartesian_2d(0..most + most / 20, 0.0..highest * 1.15)?;
+        .build_cartesian_2d(0.0..most as f64 * 1.05, 0.0..highest * 1.15)?;
     let mut mesh = chart.configure_mesh();
     mesh.x_desc("Targets").y_desc(unit).label_style(FONT).x_labels(6).y_labels(6).max_light_lines(0);
-    mesh.y_label_formatter(&|value| format!("{value:.0}")).draw()?;
+    let whole = |value: &f64| format!("{value:.0}");
+    mesh.x_label_formatter(&whole).y_label_formatter(&whole).draw()?;
     for &(label, colour, value) in lines {
-        let line = LineSeries::new(points.iter().map(|at| (at.targets, value(at))), colour.filled().stroke_width(2));
+        let line = LineSeries::new(points.iter().map(|at| (at.targets as f64, value(at))), colour.filled().stroke_width(2));
         let key = move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2));
         chart.draw_series(line.point_size(3))?.label(label).legend(key);
     }
