@@ -44,7 +44,8 @@ fn chart(area: &DrawingArea<SVGBackend, Shift>, unit: &str, points: &[Point], li
     let whole = |value: &f64| format!("{value:.0}");
     mesh.x_label_formatter(&whole).y_label_formatter(&whole).draw()?;
     for &(label, colour, value) in lines {
-        let line = LineSeries::new(points.iter().map(|at| (at.targets as f64, value(at))), colour.filled().stroke_width(2));
+        let line =
+            LineSeries::new(points.iter().map(|at| (at.targets as f64, value(at))), colour.filled().stroke_width(2));
         let key = move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2));
         chart.draw_series(line.point_size(3))?.label(label).legend(key);
     }
