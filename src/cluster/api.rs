@@ -25,6 +25,7 @@ const DEADLINE: Duration = Duration::from_secs(65);
 const THROTTLED_RETRIES: u32 = 5;
 const PAGE: usize = 100;
 const JSON: &str = "application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 type Result<T> = std::result::Result<T, ApiError>;
 
@@ -108,18 +109,42 @@ impl Api {
         self.list_by(resource, namespace, &format!("labelSelector={}", escape(selector)), visit).await
     }
 
+    /// The names of the objects that `selector` matches. Their content is not transferred.
+    pub async fn names(&self, resource: &Resource, namespace: &str, selector: &str) -> Result<Vec<String>> {
+        let (selectors, mut names) = (format!("labelSelector={}", escape(selector)), Vec::new());
+        let collect = |item: Value| {
+            names.extend(item["metadata"]["name"].as_str().map(str::to_owned));
+            true
+        };
+        self.pages(resource, namespace, &selectors, METADATA_LIST, collect).await?;
+        Ok(names)
+    }
+
     /// As [`Self::list`], with the selectors as a query.
     pub(super) async fn list_by(
         &self,
         resource: &Resource,
         namespace: &str,
         selectors: &str,
+        visit: impl FnMut(Value) -> bool,
+    ) -> Result<String> {
+        self.pages(resource, namespace, selectors, JSON, visit).await
+    }
+
+    async fn pages(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        selectors: &str,
+        media_type: &'static str,
         mut visit: impl FnMut(Value) -> bool,
     ) -> Result<String> {
         let path = format!("{}?limit={PAGE}&{selectors}", resource.collection(namespace));
         let mut next = String::new();
         loop {
-            let mut page = self.get_json(&format!("{path}&continue={}", escape(&next))).await?;
+            let path = format!("{path}&continue={}", escape(&next));
+            let answer = self.exchange(&Method::GET, &path, media_type, Bytes::new()).await;
+            let mut page = answer.and_then(|(code, body)| parse(code, &body))?;
             let field = |name: &str| page["metadata"][name].as_str().unwrap_or_default().to_owned();
             let version = field("resourceVersion");
             next = field("continue");
@@ -191,11 +216,12 @@ impl Api {
         parse(code, &body)
     }
 
+    /// `media_type` is that of `body`, or for a GET that of the answer.
     async fn exchange(
         &self,
         method: &Method,
         path: &str,
-        content_type: &'static str,
+        media_type: &'static str,
         body: Bytes,
     ) -> Result<(u16, Bytes)> {
         let session = &self.session;
@@ -207,7 +233,8 @@ impl Api {
             loop {
                 let _admitted = if method == Method::GET { None } else { session.settings.fence.admit()? };
                 let mut request = self.request(method, path, body.clone())?;
-                request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+                let field = if method == Method::GET { header::ACCEPT } else { header::CONTENT_TYPE };
+                request.headers_mut().insert(field, HeaderValue::from_static(media_type));
                 let answer = within(DEADLINE, async { read(send(&session.client, request).await?).await }).await?;
                 if answer.0 != 429 || throttled == THROTTLED_RETRIES {
                     return Ok(answer);

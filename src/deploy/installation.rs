@@ -88,8 +88,6 @@ pub struct Installation {
     scrutiny: Option<Digest>,
     /// The last step was dropped, or failed, halfway.
     cut_short: bool,
-    /// A revision may have been stored without the index saying so.
-    unlisted: bool,
 }
 
 impl Installation {
@@ -98,6 +96,8 @@ impl Installation {
         let mut record = Record::read(&site).await?;
         record.damage.drain(..).for_each(|damage| site.hub.event("RecordDamaged", damage));
         record.inventory.add(noted.iter().cloned());
+        // Whoever wrote it may have stored a revision, and not got as far as the index.
+        record.littered |= record.uid.is_some();
         if let Some(earlier) = earlier.filter(|earlier| record.uid.is_none() && earlier.shares_cluster_with(&site)) {
             // The objects outlive a move of the record, and kapp's own record stays behind.
             let inherit = |heritage: &Heritage| Arc::new(Heritage { record: None, ..heritage.clone() });
@@ -113,15 +113,14 @@ impl Installation {
             overdue: false,
             scrutiny: None,
             cut_short: false,
-            unlisted: false,
             site,
             record,
         })
     }
 
-    /// Says that the App has written here before, perhaps not to the end. What that left goes with the next revision.
+    /// Says that the App has written here before, perhaps not to the end.
     pub fn resume(&mut self) {
-        self.unlisted = true;
+        self.record.littered = true;
     }
 
     /// Whether it is at `site`, over the same session and as the same identity.
@@ -293,7 +292,6 @@ impl Installation {
         record.inventory.widen(plan.all());
         record.note(site).await?;
         if let Some(entry) = record.history.get_mut(number).filter(|entry| entry.parts == 0) {
-            record.littered |= std::mem::take(&mut self.unlisted);
             entry.parts = record::store_revision(site, number, &revision).await?;
         }
         let shares = site.owner.is_set()
@@ -390,6 +388,7 @@ impl Installation {
     fn start_over(&mut self) {
         let mut old = std::mem::take(&mut self.record);
         self.record.inventory.add(old.inventory.nominees(|_, _| true));
+        self.record.littered = true;
         let kept = old
             .history
             .revisions

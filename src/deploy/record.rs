@@ -210,7 +210,7 @@ impl Record {
         Ok(())
     }
 
-    /// Deletes the revisions that a dropped history has left. Where that is forbidden, they wait for the uninstall.
+    /// Deletes the revisions that the history does not list. Where that is forbidden, they wait for the uninstall.
     pub(super) async fn tidy(&mut self, site: &Site) -> Result<()> {
         if !self.littered {
             return Ok(());
@@ -343,13 +343,9 @@ async fn read_parts(site: &Site, resource: &Resource, id: &str, count: u32) -> R
 
 /// The names of all the record's parts of one kind.
 async fn list_parts(site: &Site, resource: &Resource) -> Result<Vec<String>, ApiError> {
-    let (name, mut found) = (name(site), Vec::new());
-    let collect = |part: Value| {
-        let part = part["metadata"]["name"].as_str().filter(|part| part.starts_with(&format!("{name}.")));
-        found.extend(part.map(str::to_owned));
-        true
-    };
-    site.api.list(resource, &site.namespace, &format!("{RECORD_LABEL}={name}"), collect).await?;
+    let name = name(site);
+    let mut found = site.api.names(resource, &site.namespace, &format!("{RECORD_LABEL}={name}")).await?;
+    found.retain(|part| part.starts_with(&format!("{name}.")));
     Ok(found)
 }
 
