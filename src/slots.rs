@@ -1,7 +1,8 @@
 //! A bound on work that has just started, which slow work cannot block.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::metrics::METRICS;
@@ -31,6 +32,21 @@ impl Slots {
         }
         drop(young);
         work.await
+    }
+}
+
+/// A `T` for each server, for as long as it is in use.
+pub(crate) struct PerServer<T>(Mutex<BTreeMap<String, Arc<T>>>);
+
+impl<T> PerServer<T> {
+    pub(crate) const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    pub(crate) fn get(&self, server: String, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut servers = self.0.lock();
+        servers.retain(|_, share| Arc::strong_count(share) > 1);
+        servers.entry(server).or_insert_with(|| Arc::new(make())).clone()
     }
 }
 

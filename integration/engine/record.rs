@@ -71,27 +71,44 @@ fn a_hub_that_restarts_beside_an_overloaded_server_writes_nothing() {
 }
 
 #[test]
-fn after_a_restart_the_apps_of_a_stalled_cluster_hold_up_no_other() {
+fn after_a_restart_the_apps_of_a_stalled_cluster_hold_up_no_other_and_can_be_paused_while_they_wait() {
     let t = Test::start();
     let front = Front::start(&t.other.cluster);
     t.register_kubeconfig("stalled", &front.kubeconfig(&t.id), "{}");
-    let crowd: Vec<_> = (0..50).map(|number| format!("crowd-{number}")).collect();
+    let crowd: Vec<_> = (0..72).map(|number| format!("crowd-{number}")).collect();
     for name in &crowd {
         t.deploy_with(name, config_map(name, "1"), "cluster: {kubeconfigSecretRef: {name: stalled}}");
     }
+    let register_late = || t.register_kubeconfig("late", &front.kubeconfig(&t.id), "{}");
+    let deploy_late =
+        |value| t.deploy_with("late", config_map("late", value), "cluster: {kubeconfigSecretRef: {name: late}}");
+    register_late();
+    deploy_late("1");
     t.deploy("web", config_map("web", "1"));
-    crowd.iter().map(String::as_str).chain(["web"]).for_each(|name| drop(t.ready(name)));
+    crowd.iter().map(String::as_str).chain(["late", "web"]).for_each(|name| drop(t.ready(name)));
+    let deployed = t.other.get("ConfigMap", "late");
     t.controller.kill();
 
-    // `web` gets its cluster only once the crowd has asked for every slot.
+    // `late` and `web` get their clusters only once the crowd has asked for every slot.
+    t.hub.delete("Secret", "late");
     t.hub.delete("Secret", "target");
+    deploy_late("2");
     t.target.delete("ConfigMap", "web");
-    let (aim, hit) = ((|_, path| path.contains("/configmaps/")) as fn(&_, &str) -> bool, Hit::default());
+    let (aim, hit) = ((|_, path| path.contains("/configmaps/hubcap-crowd")) as fn(&_, &str) -> bool, Hit::default());
     front.arm(Trap { outcome: Outcome::Withheld, afterwards: false, aim, turns: 0..usize::MAX, hit: hit.clone() });
     t.controller.start();
     eventually("a read of a record", || hit.has_landed(), |landed| *landed);
+    register_late();
     t.register("target", &t.target, "{}");
     t.target.present("ConfigMap", "web");
+
+    t.hub.patch("App", "late", "spec: {paused: true}");
+    let metrics = t.controller.get("/metrics").unwrap().body;
+    let waiting = text(&metrics).lines().find_map(|line| line.strip_prefix(r#"hubcap_queue_depth{queue="apps"} "#));
+    // On a machine so slow that its turn is near or has come, `late` may rightly deploy.
+    let is_far_back = waiting.unwrap().parse::<u32>().unwrap() > 24;
+    t.reason("late", "Paused");
+    assert!(!is_far_back || t.other.get("ConfigMap", "late") == deployed);
 }
 
 #[test]
@@ -190,6 +207,26 @@ fn a_revision_whose_write_lands_unanswered_is_not_left_behind() {
         t.ready("web");
         assert_eq!(record(&t.target, "Secret").len(), 1, "killed: {is_killed}");
     }
+}
+
+#[test]
+fn a_revision_that_never_reached_the_index_goes_though_no_other_follows() {
+    let t = Test::start();
+    let front = Front::start(&t.target.cluster);
+    t.register_kubeconfig("target", &front.kubeconfig(&t.id), "{}");
+    t.deploy("web", config_map("web", "1"));
+    t.ready("web");
+    let first = record(&t.target, "Secret");
+
+    let (aim, hit) = ((|_, path| path.contains(".r2.0?")) as fn(&_, &str) -> bool, Hit::default());
+    front.arm(Trap { outcome: Outcome::Withheld, afterwards: true, aim, turns: 0..1, hit: hit.clone() });
+    t.deploy("web", config_map("web", "2"));
+    eventually("the second revision to be stored", || record(&t.target, "Secret").len(), |count| *count == 2);
+    t.controller.kill();
+    t.deploy("web", config_map("web", "1"));
+    t.controller.start();
+    t.ready("web");
+    eventually("only the first revision", || record(&t.target, "Secret"), |stored| *stored == first);
 }
 
 #[test]

@@ -11,14 +11,11 @@ use std::{
 use anyhow::bail;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{
-    sync::{Notify, Semaphore},
-    task::JoinSet,
-};
+use tokio::{sync::Notify, task::JoinSet};
 
 use super::{
     Config,
-    app::{Claims, Queue},
+    app::{Claims, Queue, Resumptions},
     cache::{Cache, Meta, StoredApp},
     containers::Runner,
     election::Scope,
@@ -37,14 +34,11 @@ use crate::{
     failure::{Failure, Result},
     fetch::Fetcher,
     retry::Backoff,
-    slots::Slots,
     template::Renderer,
 };
 
 /// The hub takes the status of every App, so it gets more room than a target.
 const HUB_REQUESTS: u32 = 64;
-/// A new hub reads every record and object. All Apps at once would starve its probes and the renewal of its Lease.
-const RESUMPTIONS: usize = 48;
 
 /// What a process keeps whether it works or stands by.
 pub(super) struct Base {
@@ -76,8 +70,7 @@ pub(super) struct Hub {
     pub events: Events,
     pub claims: Claims,
     pub queue: Queue,
-    /// For the first look at Apps that were deployed before this term.
-    pub resumptions: Slots,
+    pub resumptions: Resumptions,
     pub copies: Copies,
     pub relays: Relays,
 }
@@ -172,7 +165,7 @@ impl Hub {
             events: Events::start(Api::new(session.clone(), Writes::default()), tasks),
             claims: Claims::default(),
             queue: Queue::default(),
-            resumptions: Slots::new("apps", RESUMPTIONS, Semaphore::MAX_PERMITS),
+            resumptions: Resumptions::default(),
             copies: Copies::default(),
             relays: Relays::default(),
             shard,

@@ -1,14 +1,10 @@
 //! How many tools run at once.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::sync::LazyLock;
 
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::slots::{Slots, acquire};
+use crate::slots::{PerServer, Slots, acquire};
 
 const QUEUE: &str = "tools";
 
@@ -22,13 +18,9 @@ const PER_SERVER: usize = 8;
 
 /// Runs `work` when its turn comes. `server` is what it mostly waits for, if anything.
 pub(super) async fn in_turn<T>(server: Option<String>, work: impl Future<Output = T>) -> T {
-    static SERVERS: Mutex<BTreeMap<String, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
+    static SERVERS: PerServer<Semaphore> = PerServer::new();
     let Some(server) = server else { return LOCAL.run(work).await };
-    let share = {
-        let mut servers = SERVERS.lock();
-        servers.retain(|_, share| Arc::strong_count(share) > 1);
-        servers.entry(server).or_insert_with(|| Arc::new(Semaphore::new(PER_SERVER))).clone()
-    };
+    let share = SERVERS.get(server, || Semaphore::new(PER_SERVER));
     let _slot = acquire(QUEUE, &share).await;
     REMOTE.run(work).await
 }

@@ -31,16 +31,7 @@ impl Worker {
             self.installation = None;
             return self.delegate(app, spec).await.unwrap_or_else(|failure| self.set_back(failure));
         }
-        let on_hold = match self.cluster_object(app) {
-            _ if app.switches.canceled || (app.switches.paused && !self.running) => Some(Report::new(State::Paused)),
-            ClusterObject::Found(object) if matches!(object.stage, Stage::Paused | Stage::Deleting) => {
-                Some(Report::new(State::Paused))
-            }
-            ClusterObject::Missing(failure) => Some(Report::new(State::Failed(failure))),
-            ClusterObject::Pending => Some(Report::interim("looking up its Cluster")),
-            ClusterObject::Found(_) | ClusterObject::Unused => None,
-        };
-        if let Some(report) = on_hold {
+        if let Some(report) = self.hold(app) {
             self.stand_down();
             return report;
         }
@@ -63,9 +54,16 @@ impl Worker {
         }
 
         let (hub, resumes) = (self.hub.clone(), !self.has_begun && !self.notebook.places().is_empty());
-        // The box is made only once the App has its turn.
-        let converge = async { Box::pin(self.converge(app, &spec, &options, &session)).await };
-        let outcome = if resumes { hub.resumptions.run(converge).await } else { converge.await };
+        let converge = async {
+            // A pause does not interrupt the wait for a turn. It has woken us, and the next pass reports it.
+            if resumes && self.notebook.app().is_none_or(|now| self.hold(&now).is_some()) {
+                return None;
+            }
+            // The box is made only once the App has its turn.
+            Some(Box::pin(self.converge(app, &spec, &options, &session)).await)
+        };
+        let outcome = if resumes { hub.resumptions.in_turn(session.server(), converge).await } else { converge.await };
+        let Some(outcome) = outcome else { return Report::interim("") };
         self.has_begun = true;
         match outcome {
             Ok(report) => {
@@ -83,6 +81,19 @@ impl Worker {
                 }
                 Report { attempt: self.source.last.clone(), ..self.set_back(failure) }
             }
+        }
+    }
+
+    /// What to report in place of deploying, if the App is on hold.
+    fn hold(&mut self, app: &StoredApp) -> Option<Report> {
+        match self.cluster_object(app) {
+            _ if app.switches.canceled || (app.switches.paused && !self.running) => Some(Report::new(State::Paused)),
+            ClusterObject::Found(object) if matches!(object.stage, Stage::Paused | Stage::Deleting) => {
+                Some(Report::new(State::Paused))
+            }
+            ClusterObject::Missing(failure) => Some(Report::new(State::Failed(failure))),
+            ClusterObject::Pending => Some(Report::interim("looking up its Cluster")),
+            ClusterObject::Found(_) | ClusterObject::Unused => None,
         }
     }
 

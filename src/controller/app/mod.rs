@@ -9,6 +9,7 @@ mod notebook;
 mod patience;
 mod place;
 mod report;
+mod resumptions;
 mod retire;
 mod set_dependencies;
 mod source;
@@ -31,6 +32,7 @@ pub(super) use self::{
     dependencies::AWAITING_DEPENDENTS,
     patience::Queue,
     place::{ClusterId, Place},
+    resumptions::Resumptions,
 };
 use super::{
     bulletin::{Interest, Topic},
