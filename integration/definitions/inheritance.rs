@@ -205,3 +205,19 @@ fn a_chart_stays_an_install_and_its_hooks_run_from_the_first_upgrade() {
     assert_eq!(t.ready("web")["metadata"]["ownerReferences"], Value::Null);
     assert_stays(&t.target, "ConfigMap", "web");
 }
+
+#[test]
+fn cascade_orphan_frees_an_app_that_the_garbage_collector_has_missed() {
+    let t = Test::prepare();
+    t.hub.apply(app("web", "{}"));
+    t.controller.arg("--serve-kappctrl").start();
+    shows(&t, APP, "web", "ReconcileSucceeded");
+    let owners = t.ready("web")["metadata"]["ownerReferences"].take();
+
+    // The garbage collector leaves the reference if it sees the deletion before it sees the App.
+    t.orphan_unnoticed(APP, "web", || {
+        drop(t.hub.patch("App", "web", json!({"metadata": {"ownerReferences": owners}})))
+    });
+    assert_eq!(t.hub.get("App", "web")["metadata"]["ownerReferences"], Value::Null);
+    assert_stays(&t.target, "ConfigMap", "web");
+}

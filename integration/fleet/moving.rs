@@ -99,3 +99,19 @@ fn apps_that_the_garbage_collector_takes_are_not_uninstalled() {
     t.hub.gone("App", name(&app));
     assert_eq!(place.get("ConfigMap", "web"), deployed);
 }
+
+#[test]
+fn cascade_orphan_leaves_the_apps_to_an_app_set_of_the_same_name() {
+    let t = Test::start();
+    let place = join(&t, "eu", "prod");
+    release(&t, "1", "{}");
+    counts(&t, [1, 1, 1, 0, 0]);
+    let (app, deployed) = (app_for(&t, "eu"), uid(&place, "ConfigMap", "web"));
+
+    // The garbage collector leaves the reference if it sees the deletion before it sees the App.
+    let owned = json!({"metadata": {"ownerReferences": app["metadata"]["ownerReferences"]}});
+    t.orphan_unnoticed("AppSet", "web", || drop(t.hub.patch("App", name(&app), owned)));
+    release(&t, "2", "{}");
+    assert_eq!(place.holds("web", "2")["metadata"]["uid"], deployed);
+    assert_eq!(app_for(&t, "eu")["metadata"]["uid"], app["metadata"]["uid"]);
+}

@@ -13,6 +13,7 @@ use std::{
 use http::Method;
 use hubcap::sandbox::{Api, Cluster, Options, Sandbox, kubeconfig_secret};
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Controller, Document, Kube, block_on, condition, config_map, items, text};
@@ -61,6 +62,16 @@ impl Test {
         let test = Self { id, controller, hub, target, other, folder, private_clusters: Mutex::default() };
         test.register("target", &test.target, "{}");
         test
+    }
+
+    /// Deletes with `--cascade=orphan`. The hub is frozen until the garbage collector is done and `meanwhile` has run.
+    pub fn orphan_unnoticed(&self, kind: &str, name: &str, meanwhile: impl FnOnce()) {
+        self.controller.signal(Signal::STOP);
+        self.hub.kubectl(&["delete", kind, name, "--cascade=orphan", "--wait=false"], "").unwrap();
+        self.hub.wait(kind, name, |found| !items(&found["metadata"]["finalizers"]).contains(&"orphan".into()));
+        meanwhile();
+        self.controller.signal(Signal::CONT);
+        self.hub.gone(kind, name);
     }
 
     /// An empty cluster that only this test uses, but for the test's namespace. It costs seconds of CPU.

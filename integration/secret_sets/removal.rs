@@ -223,6 +223,14 @@ fn an_unreachable_cluster_holds_a_deletion_by_name_until_noop_delete() {
 }
 
 #[test]
+fn cascade_orphan_leaves_the_copies_although_the_garbage_collector_is_quicker_than_the_hub() {
+    let t = start();
+    let places = fleet(&t, "after: 0s");
+    t.orphan_unnoticed(SET, NAME, || {});
+    assert!(places.iter().all(has_copy));
+}
+
+#[test]
 fn a_move_removes_nothing_and_holds_what_has_not_matched_since() {
     let t = start();
     let places = fleet(&t, "after: 0s");

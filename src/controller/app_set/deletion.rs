@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Worker, leavers, report::Report};
@@ -29,10 +30,17 @@ impl Worker {
         }
         self.members.claim(meta, &existing).await?;
         let leaving = leavers::all(&hub, meta, &self.fleet, &existing);
-        // `kubectl delete --cascade=orphan` leaves the Apps, and the copies that they refer to.
-        let stays = meta.has_finalizer("orphan")
-            || is_left_behind(&hub, meta).await?
-            || loses_its_crd(&hub, Kind::AppSet).await?;
+        // The garbage collector frees only the Apps that it has seen by the time it sees the deletion.
+        if meta.orphans && !leaving.is_empty() {
+            let apps: Vec<_> = leaving.iter().map(|(app, _)| *app).collect();
+            return self
+                .members
+                .patch_each(&apps, &json!({"metadata": {"ownerReferences": null}}))
+                .await
+                .map(|()| None);
+        }
+        // Apps that stay need the copies that they refer to.
+        let stays = meta.orphans || is_left_behind(&hub, meta).await? || loses_its_crd(&hub, Kind::AppSet).await?;
         if stays || (leaving.is_empty() && !self.members.is_lagging(&meta.namespace)) {
             if !stays && existing.is_empty() {
                 self.archive.clear().await?;

@@ -42,6 +42,9 @@ pub(in crate::controller) struct Meta {
     pub finalizers: Vec<String>,
     pub controller: Option<Box<OwnerReference>>,
     pub deleted: Option<Timestamp>,
+    /// It is being deleted with `--cascade=orphan`. The garbage collector soon removes the finalizer that says so, and
+    /// the cache remembers it.
+    pub orphans: bool,
 }
 
 impl Meta {
@@ -72,7 +75,9 @@ impl From<ObjectMeta> for Meta {
         annotations.retain(|key, _| {
             !["kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original"].contains(&key.as_str())
         });
+        let finalizers = meta.finalizers.unwrap_or_default();
         Self {
+            orphans: meta.deletion_timestamp.is_some() && finalizers.iter().any(|listed| listed == "orphan"),
             namespace: meta.namespace.unwrap_or_default(),
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
@@ -80,7 +85,7 @@ impl From<ObjectMeta> for Meta {
             generation: meta.generation.unwrap_or_default(),
             labels: meta.labels.unwrap_or_default(),
             annotations,
-            finalizers: meta.finalizers.unwrap_or_default(),
+            finalizers,
             controller: meta
                 .owner_references
                 .into_iter()

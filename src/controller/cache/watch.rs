@@ -180,10 +180,11 @@ fn put<T: Cached, const METADATA_ONLY: bool>(
     known: &Resource,
     raw: Raw<METADATA_ONLY>,
 ) -> (String, String) {
-    let meta = Meta::from(raw.metadata);
+    let mut meta = Meta::from(raw.metadata);
     let (namespace, name) = (meta.namespace.clone(), meta.name.clone());
     let old = store.get(&namespace, &name).filter(|old| old.meta().uid == meta.uid);
     if old.as_ref().is_none_or(|old| old.meta().version != meta.version) {
+        meta.orphans |= old.as_ref().is_some_and(|old| old.meta().orphans);
         let body = Body { api_version: &known.api_version, spec: raw.spec.as_deref(), status: raw.status.as_deref() };
         let new = T::decode(meta, body, old.as_deref());
         store.set(&namespace, &name, Some(Arc::new(new)));

@@ -200,9 +200,13 @@ impl Delegate {
             return Ok(self.is_unseen(owner).await?.then_some(waiting).flatten());
         };
         let (meta, switch) = (owned.meta(), owned.noop_delete());
-        // `kubectl delete --cascade=orphan`: the garbage collector is about to set it free.
-        if owner.has_finalizer("orphan") && meta.controller.is_some() {
-            return Ok(waiting);
+        // The garbage collector frees only what it has seen by the time it sees the deletion.
+        if owner.orphans && meta.controller.is_some() {
+            let free = json!({"op": "add", "path": "/metadata/ownerReferences", "value": []});
+            return match self.patch(meta, vec![free]).await {
+                Err(error) if !error.is(409) => Err(hub_error(format!("freeing {}", self.title()), &error)),
+                _ => Ok(waiting),
+            };
         }
         // Whoever has set `noopDelete` on it by hand wants a blocked deletion to end.
         let is_abandoned = meta.deleted.is_some() && matches!(switch, Some((_, true)));

@@ -36,7 +36,7 @@ impl Worker {
             self.sites.clear();
             return Ok(None);
         } else if meta.is_moving()
-            || meta.has_finalizer("orphan")
+            || meta.orphans
             || stored.switches.noop_delete
             || loses_its_crd(&self.hub, Kind::SecretSet).await?
         {
