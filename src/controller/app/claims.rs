@@ -12,11 +12,14 @@ use super::Place;
 use crate::deploy::Owner;
 
 type Turn = tokio::sync::Mutex<()>;
+/// An owner, a namespace and a slot. A cluster is known by UID or by address, so it cannot be part of a key.
+type QueueId = (Owner, String, String);
+type Queues = Arc<Mutex<HashMap<QueueId, Vec<Arc<Claimant>>>>>;
 
 #[derive(Default)]
 pub(in crate::controller) struct Claims {
-    /// For each owner, the Apps that want a place, in order of arrival.
-    queues: Arc<Mutex<HashMap<Owner, Vec<Arc<Claimant>>>>>,
+    /// The Apps that want a place, in order of arrival.
+    queues: Queues,
     turns: Mutex<HashMap<(Owner, String), Weak<Turn>>>,
 }
 
@@ -28,8 +31,8 @@ struct Claimant {
 
 /// A wish to be the one App that writes a record. Two Secrets may reach the same cluster.
 pub(super) struct Claim {
-    queues: Arc<Mutex<HashMap<Owner, Vec<Arc<Claimant>>>>>,
-    owner: Owner,
+    queues: Queues,
+    queue: QueueId,
     claimant: Arc<Claimant>,
     granted: bool,
 }
@@ -37,8 +40,9 @@ pub(super) struct Claim {
 impl Claims {
     pub(super) fn claim(&self, owner: Owner, app: &str, place: &Place, wake: &Arc<Notify>) -> Claim {
         let claimant = Arc::new(Claimant { app: app.into(), place: place.clone(), wake: wake.clone() });
-        self.queues.lock().entry(owner.clone()).or_default().push(claimant.clone());
-        Claim { queues: self.queues.clone(), owner, claimant, granted: false }
+        let queue = (owner, place.namespace.clone(), place.slot.clone());
+        self.queues.lock().entry(queue.clone()).or_insert_with(|| Vec::with_capacity(1)).push(claimant.clone());
+        Claim { queues: self.queues.clone(), queue, claimant, granted: false }
     }
 
     /// The lock that an owner's Apps on one cluster share.
@@ -67,7 +71,7 @@ impl Claim {
             return None;
         }
         let queues = self.queues.lock();
-        let mut earlier = queues.get(&self.owner)?.iter().take_while(|other| !Arc::ptr_eq(other, &self.claimant));
+        let mut earlier = queues.get(&self.queue)?.iter().take_while(|other| !Arc::ptr_eq(other, &self.claimant));
         let rival = earlier
             .find(|other| other.place.is(&self.claimant.place) && other.app != self.claimant.app)
             .map(|other| other.app.clone());
@@ -79,11 +83,40 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let mut queues = self.queues.lock();
-        let Some(queue) = queues.get_mut(&self.owner) else { return };
+        let Some(queue) = queues.get_mut(&self.queue) else { return };
         queue.retain(|other| !Arc::ptr_eq(other, &self.claimant));
         queue.iter().filter(|other| other.place.is(&self.claimant.place)).for_each(|other| other.wake.notify_one());
         if queue.is_empty() {
-            queues.remove(&self.owner);
+            queues.remove(&self.queue);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_app_queues_only_with_those_that_may_want_its_record() {
+        let (claims, wake) = (Claims::default(), Arc::new(Notify::new()));
+        let claim = |app, server, namespace, slot| {
+            let place = json!({"cluster": {"server": server}, "namespace": namespace, "slot": slot, "appSet": "web"});
+            claims.claim(Owner::app_set("fleet", "web"), app, &serde_json::from_value(place).unwrap(), &wake)
+        };
+        let first = claim("first", "eu", "a", "");
+        let mut others =
+            [claim("there", "us", "a", ""), claim("beside", "eu", "b", ""), claim("red", "eu", "a", "red")];
+        let mut second = claim("second", "eu", "a", "");
+        assert!(others.iter_mut().all(|other| other.rival().is_none()));
+        assert_eq!(second.rival().as_deref(), Some("first"));
+        assert_eq!(claims.queues.lock().values().map(Vec::len).max(), Some(3));
+
+        drop(first);
+        assert_eq!((wake.notified().now_or_never(), second.rival()), (Some(()), None));
+        drop((second, others));
+        assert!(claims.queues.lock().is_empty());
     }
 }
