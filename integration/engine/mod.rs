@@ -3,10 +3,12 @@
 mod applying;
 pub mod checks;
 mod clashes;
+mod data;
 mod dependencies;
 mod drift;
 mod health;
 mod identity;
+mod interruptions;
 pub mod objects;
 mod order;
 mod ownership;

@@ -4,4 +4,4 @@ mod diff;
 mod files;
 mod local;
 mod render;
-mod samples;
+pub mod samples;

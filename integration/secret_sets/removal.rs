@@ -149,7 +149,7 @@ fn a_successor_that_cannot_log_in_or_leads_elsewhere_removes_nothing() {
 #[test]
 fn deletion_finds_the_copies_without_the_ledger() {
     let t = start();
-    let places = fleet(&t, "{}");
+    let places = fleet(&t, "{limit: 2}");
     t.controller.kill();
     t.hub.delete("Secret", text(&t.hub.list("Secret", "hubcap.dev/state-of")[0]["metadata"]["name"]));
     t.hub.delete(SET, NAME);
@@ -193,7 +193,7 @@ fn a_replaced_or_deleted_kubeconfig_secret_changes_no_copy() {
 #[test]
 fn deletion_removes_the_copies_and_nothing_else() {
     let t = start();
-    let places = fleet(&t, "{policy: Orphan, limit: 0}");
+    let places = fleet(&t, "{limit: 2}");
     places[0].apply(secret("neighbour", "value: theirs"));
     t.app_set(NAME, config_map("web", "1"), "{clusters: [{secretRef: {name: target}}], rollout: {}}");
     t.hub.ready("AppSet", NAME);
@@ -209,7 +209,7 @@ fn deletion_removes_the_copies_and_nothing_else() {
 #[test]
 fn an_unreachable_cluster_holds_a_deletion_by_name_until_noop_delete() {
     let t = start();
-    let ([one, two], proxy) = (fleet(&t, "{}"), Proxy::to(&t.other));
+    let ([one, two], proxy) = (fleet(&t, "{limit: 2}"), Proxy::to(&t.other));
     proxy.refuse();
     t.register_kubeconfig("two", &proxy.reroute(t.other.kubeconfig("$ID")), "env: prod");
     counts(&t, "{synced: 1, failed: 1}");
@@ -242,4 +242,42 @@ fn a_move_removes_nothing_and_holds_what_has_not_matched_since() {
     says(&t, "have not matched since the SecretSet came to this hub: two (all)");
     counts(&t, "synced: 1");
     assert!(places.iter().all(|place| place.writes().len() == 1));
+}
+
+#[test]
+fn a_mistyped_namespace_selector_is_held_and_deploy_asks() {
+    let t = start();
+    let (user, places) = (crate::cli::user::User::of(&t), ["a", "b"].map(|name| team(&t.target, name)));
+    user.pipe(secret_set(NAME, "{}"), "deploy -f -").exits(0);
+    let typo = secret_set(NAME, "namespaces: {selector: {matchLabels: {team-off: $ID}}}");
+    user.pipe(&typo, "deploy -f -").exits(1).says(&["removes its copies from 1 cluster", "The hub holds that"]);
+    user.pipe(&typo, "deploy -f - --yes").exits(3).has(&["an edit has left the SecretSet with no target"]);
+    assert!(places.iter().all(has_copy));
+    user.ok("approve secretset/regcred --yes");
+    assert!(!places.iter().any(has_copy));
+}
+
+#[test]
+fn deleting_it_from_all_its_clusters_is_held_and_cascade_orphan_works_while_the_hub_is_down() {
+    let t = start();
+    t.register("other", &t.other, "{}");
+    let places = [team(&t.target, "a"), team(&t.other, "a")];
+    let share_with_both = || {
+        share(&t, "clusters: [{secretRef: {name: target}}, {secretRef: {name: other}}]");
+        counts(&t, "synced: 2");
+    };
+    share_with_both();
+    t.controller.kill();
+    t.hub.kubectl(&["delete", SET, NAME, "--cascade=orphan", "--wait=false"], "").unwrap();
+    t.hub.wait(SET, NAME, |set| set["metadata"]["finalizers"] == json!(["hubcap.dev/uninstall"]));
+    t.controller.start();
+    t.hub.gone(SET, NAME);
+    assert!(places.iter().all(has_copy));
+
+    share_with_both();
+    t.hub.delete(SET, NAME);
+    says(&t, "2 clusters would lose copies, but those are all of the SecretSet's clusters");
+    assert!(places.iter().all(has_copy));
+    crate::cli::user::User::of(&t).ok("delete secretset/regcred --yes");
+    assert!(!places.iter().any(has_copy));
 }

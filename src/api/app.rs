@@ -107,6 +107,9 @@ pub struct AppSpec {
     /// Deleting the App leaves its objects and its record on the target.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub noop_delete: bool,
+    /// Prune, replace and uninstall data objects like any other: claims, volumes, snapshots, and whatever owns one. Default: they stay.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delete_data: bool,
 }
 
 /// The pattern of a namespace's name.

@@ -23,8 +23,12 @@ pub const KAPP_APP_ANNOTATION: &str = "hubcap.dev/kapp-app";
 /// Annotation on an App: where it has deployed.
 pub const DEPLOYED_ANNOTATION: &str = "hubcap.dev/deployed-to";
 
-/// Annotation on an AppSet: the token of the stage or removal to release.
+/// Annotation on a set: the token of the stage or removal to release. On a generated App, its AppSet's answer.
 pub const APPROVE_ANNOTATION: &str = "hubcap.dev/approve";
+/// Annotation on an App or AppSet: with `true`, its uninstall deletes data objects too.
+pub const DELETE_DATA_ANNOTATION: &str = "hubcap.dev/delete-data";
+/// Annotation on an App or a set: the time, as RFC 3339, at which it was told to take over from another hub.
+pub const TAKE_OVER_ANNOTATION: &str = "hubcap.dev/take-over";
 /// Annotation on an App or AppSet: a new value has its sources checked now. `status.observedSync` answers it.
 pub const SYNC_ANNOTATION: &str = "hubcap.dev/sync";
 /// Annotation on a generated App: its AppSet has paused it, and will resume it.
@@ -70,6 +74,8 @@ pub const MOVING_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move
 pub const MANAGED_LABEL: &str = "hubcap.dev/managed";
 /// Prefix of the annotation that each owner puts on a deployed object.
 pub const MARK_PREFIX: &str = "owner.hubcap.dev/";
+/// Annotation on an object that has left its App and stays for the sake of data. It takes the place of the mark.
+pub const KEPT_ANNOTATION: &str = "hubcap.dev/kept";
 /// Label on the ConfigMaps and Secrets of a record. Its value is the record's id.
 pub const RECORD_LABEL: &str = "hubcap.dev/record";
 
@@ -77,6 +83,8 @@ pub const RECORD_LABEL: &str = "hubcap.dev/record";
 pub const SECRETSET_LABEL: &str = "hubcap.dev/secretset";
 /// Annotation on a copy: whose it is and where it was put, as `fleet/regcred to web/regcred`.
 pub const COPY_ANNOTATION: &str = "hubcap.dev/copy";
+/// Annotation on a copy: which hub's SecretSet has written it, as JSON.
+pub const COPY_HOLDER_ANNOTATION: &str = "hubcap.dev/copy-holder";
 /// Prefix of the annotation in which a SecretSet lists what it has added to a ServiceAccount's `imagePullSecrets`.
 pub const PULL_SECRET_PREFIX: &str = "pull-secret.hubcap.dev/";
 
@@ -85,9 +93,12 @@ pub const TEMPLATE_LABEL: &str = "hubcap.dev/template";
 
 /// `disabled`: drift is not corrected.
 pub const DRIFT: &str = "hubcap.dev/drift";
-/// `disabled`: never deleted.
+/// `disabled`: never deleted. `enabled`: deleted even if it is a data object.
 pub const PRUNE: &str = "hubcap.dev/prune";
 /// `IfAbsent`: created, never updated.
 pub const APPLY: &str = "hubcap.dev/apply";
 /// `enabled` or `disabled`: whether a change to an immutable field recreates the object.
 pub const REPLACE: &str = "hubcap.dev/replace";
+
+/// The reason of the Event that lists what an uninstall has kept for the sake of data.
+pub const DATA_KEPT_EVENT: &str = "DataKept";

@@ -57,6 +57,8 @@ pub enum Reason {
     DeleteFailed,
     /// The record on the target cannot be read or written.
     RecordFailed,
+    /// Another hub has taken over what this resource deployed.
+    Superseded,
     /// The newest revision failed and an earlier one is deployed.
     RolledBack,
     /// `rollback.to` names a revision that is not stored.
@@ -71,7 +73,7 @@ pub enum Reason {
     AwaitingApproval,
     /// More targets have failed at a new revision than `maxFailures` allows.
     RolloutPaused,
-    /// More targets would be uninstalled than `removal.limit` allows.
+    /// A removal waits for approval.
     RemovalHeld,
     /// The AppSet would have more Apps than the hub allows.
     TooManyApps,

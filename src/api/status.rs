@@ -66,9 +66,34 @@ pub struct AppStatus {
     /// What the user should know although nothing has failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The objects that the App no longer renders and keeps for the sake of data, each with the reason. At most 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<String>,
+    /// For a generated App, a prune or a move that waits for its AppSet to allow it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_removal: Option<PendingRemoval>,
+    /// A digest of the names of its objects. Two Apps with the same one deploy the same objects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects_digest: Option<String>,
     /// Under `hubcap run --shards`, the shard that runs it. Without one, the leader does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<u32>,
+}
+
+/// A removal that counts towards an AppSet's `removal.limit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PendingRemoval {
+    /// Tells it from the App's other removals.
+    pub id: String,
+    /// What would be done.
+    pub action: String,
+}
+
+impl PendingRemoval {
+    /// What the App's approval annotation says to have the objects left as they are. The `id` has them deleted.
+    pub fn orphan_token(&self) -> String {
+        format!("orphan-{}", self.id)
+    }
 }
 
 /// One stage of a run. An unchanged result keeps its times.
@@ -152,6 +177,9 @@ pub struct AppSetStatus {
     /// The first ten failed or unreachable targets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<TargetFailure>,
+    /// What the user should know although nothing has failed, such as data that targets keep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Where the rollout stands, under `rollout` or `rollback.to`.
     pub rollout: Option<RolloutStatus>,
     /// The revisions that are kept, oldest first.

@@ -7,16 +7,22 @@ use serde_json::json;
 
 use super::{
     local,
-    resources::{Chain, Client, Goal, Object, SubjectArgs, Task, WaitArgs},
+    resources::{Chain, Client, Goal, Object, SubjectArgs, Task, WaitArgs, view::USUALLY},
     terminal::{Consent, count, some_of},
 };
-use crate::api::{Switch, keys};
+use crate::{
+    api::{Switch, keys},
+    fanout::removal::deletion_token,
+};
+
+pub(super) const DATA_GOES: &str = " Its claims, volumes and snapshots are deleted too.";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   hubcap delete appset/web              # says from how many clusters, asks, and waits for the uninstall
   hubcap delete -f fleet/ --yes
   hubcap delete -f app.yaml --local
+  hubcap delete app/db --delete-data    # with its PersistentVolumeClaims
   hubcap delete app/web --orphan        # its cluster is gone for good")]
 pub(super) struct Args {
     #[command(flatten)]
@@ -24,6 +30,9 @@ pub(super) struct Args {
     /// Uninstall nothing. This also ends a deletion that waits for a cluster that is gone
     #[arg(long)]
     orphan: bool,
+    /// Also delete claims, volumes, snapshots and whatever owns one. Without this they stay
+    #[arg(long, conflicts_with = "orphan")]
+    delete_data: bool,
     /// Uninstall what `deploy --local` has put on the current cluster
     #[arg(long, conflicts_with_all = ["orphan", "all", "selector", "all_namespaces", "output", "timeout", "wait"])]
     local: bool,
@@ -36,7 +45,7 @@ pub(super) struct Args {
 pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
     if args.local {
         let SubjectArgs { words, files, scope, .. } = &args.subjects;
-        return local::delete(&scope.hub, words, files.read()?, &args.consent).await;
+        return local::delete(&scope.hub, words, files.read()?, &args.consent, args.delete_data).await;
     }
     // An earlier run may have got part of the way.
     args.subjects.may_be_gone = true;
@@ -55,10 +64,17 @@ pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
                 owner.title()
             );
         }
+        if args.delete_data && named.is_generated() && named.value["metadata"]["ownerReferences"].is_array() {
+            bail!("{} is its AppSet's to uninstall, so --delete-data would have no effect on it", named.title());
+        }
         if args.orphan && chain.worker().is_instance() {
             chain.deployer("orphan")?;
         }
-        consequences.push(consequence(&client, chain, args.orphan).await?);
+        if args.delete_data {
+            chain.deployer("delete the data of")?;
+        }
+        let data = if args.delete_data { DATA_GOES } else { "" };
+        consequences.push(consequence(&client, chain, args.orphan).await? + data);
     }
     args.consent.ask(&consequences)?;
 
@@ -71,12 +87,35 @@ pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
                 set?;
             }
         }
-        let named = chain.named();
+        for link in chain.links().iter().filter(|link| args.delete_data && (link.is("App") || link.is("AppSet"))) {
+            annotate(&client, link, keys::DELETE_DATA_ANNOTATION, "true").await?;
+        }
+        let (named, worker) = (chain.named(), chain.worker());
         let deleted = client.api.delete(&named.path(), &json!({"uid": named.uid()})).await;
         deleted.with_context(|| format!("deleting {}", named.title()))?;
+        // The approval comes second, so that a deletion that is refused leaves none behind. An instance needs none.
+        if (worker.is("AppSet") || worker.is("SecretSet")) && !named.is_instance() && !named.is_carvel() {
+            annotate(&client, worker, keys::APPROVE_ANNOTATION, &deletion_token(worker.uid())).await?;
+        }
     }
     let goal = Goal::Gone { orphan: args.orphan };
-    args.wait.follow(&client, chains.into_iter().map(|chain| Task::new(chain, goal.clone())).collect()).await
+    let tasks = chains.iter().map(|chain| Task::new(chain.clone(), goal.clone())).collect();
+    let code = args.wait.follow(&client, tasks).await?;
+    let mut kept = BTreeSet::new();
+    for link in chains.iter().flat_map(Chain::links).filter(|link| link.is("App") || link.is("AppSet")) {
+        kept.extend(client.events(link, keys::DATA_KEPT_EVENT).await?);
+    }
+    let more = (kept.len() > USUALLY).then(|| format!("and {} more targets keep data", kept.len() - USUALLY));
+    kept.into_iter().take(USUALLY).chain(more).try_for_each(|line| args.wait.terminal().say(line))?;
+    Ok(code)
+}
+
+/// Annotates a resource, unless it has gone.
+async fn annotate(client: &Client, object: &Object, key: &str, value: &str) -> Result<()> {
+    match client.patch(object, json!({"metadata": {"annotations": {key: value}}})).await {
+        Err(error) if !error.is_absence() => Err(error).with_context(|| format!("writing {}", object.title())),
+        _ => Ok(()),
+    }
 }
 
 async fn consequence(client: &Client, chain: &Chain, orphan: bool) -> Result<String> {
@@ -95,7 +134,16 @@ async fn consequence(client: &Client, chain: &Chain, orphan: bool) -> Result<Str
         () if worker.is("AppSet") => clusters_of(&members),
         () => clusters_of([worker]),
     };
-    let leaves = orphan || chain.links().iter().any(|link| link.switch(Switch::NoopDelete).is_some());
+    if let Some(set) =
+        named.label(keys::APPSET_LABEL).filter(|_| named.value["metadata"]["ownerReferences"].is_array() && !orphan)
+    {
+        return Ok(format!(
+            "Deleting {title} uninstalls nothing: appset/{set} makes the App again while it selects that target."
+        ));
+    }
+    let leaves = orphan
+        || worker.spec()["removal"]["policy"] == "Orphan"
+        || chain.links().iter().any(|link| link.switch(Switch::NoopDelete).is_some());
     let effect = match (leaves, worker.is("SecretSet")) {
         (true, _) => "leaves what it has deployed on",
         (false, true) => "removes its copies from",
@@ -107,7 +155,7 @@ async fn consequence(client: &Client, chain: &Chain, orphan: bool) -> Result<Str
 }
 
 /// `2 clusters: paris, rome`.
-pub(super) fn clusters_of<'a>(apps: impl IntoIterator<Item = &'a Object>) -> String {
+fn clusters_of<'a>(apps: impl IntoIterator<Item = &'a Object>) -> String {
     let home = |app: &'a Object| app.spec()["cluster"]["kubeconfigSecretRef"]["namespace"].as_str();
     let clusters: BTreeSet<_> = apps.into_iter().map(|app| (app.cluster(), home(app))).collect();
     match clusters.len() {

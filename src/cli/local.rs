@@ -27,11 +27,17 @@ const RETRY: Duration = Duration::from_secs(5);
 const INTERRUPTED: u8 = 130;
 
 /// Deploys the Apps that `read` gives. With `watch` it keeps them deployed, as the files and sources change, until Ctrl-C.
-pub(super) async fn run(hub: &HubArgs, watch: bool, read: impl Fn() -> Result<Vec<Document>>) -> Result<ExitCode> {
+pub(super) async fn run(
+    hub: &HubArgs,
+    watch: bool,
+    take_over: bool,
+    read: impl Fn() -> Result<Vec<Document>>,
+) -> Result<ExitCode> {
     let (writes, mut documents) = (Writes::default(), read()?);
+    let takes_over_at = if take_over { k8s_openapi::jiff::Timestamp::now().as_millisecond() } else { 0 };
     let deploy = async |documents: Vec<Document>| {
         let standalone = open(hub, documents, settings(), Reach::Hub).await?;
-        let apps = standalone.local_apps(&writes, &teller()).await?;
+        let apps = standalone.local_apps(&writes, &teller(), takes_over_at).await?;
         print_notes(&standalone)?;
         Ok(apps.deploy(watch).await?)
     };
@@ -66,6 +72,7 @@ pub(super) async fn delete(
     words: &[String],
     mut documents: Vec<Document>,
     consent: &Consent,
+    delete_data: bool,
 ) -> Result<ExitCode> {
     for word in words.strip_prefix(&["app".to_owned()]).filter(|names| !names.is_empty()).unwrap_or(words) {
         let name = word.strip_prefix("app/").unwrap_or(word);
@@ -76,11 +83,12 @@ pub(super) async fn delete(
     }
     ensure!(!documents.is_empty(), "name an App, such as app/web, or give its file with -f");
     let standalone = open(hub, documents, settings(), Reach::Hub).await?;
-    let apps = standalone.local_apps(&Writes::default(), &teller()).await?;
+    let apps = standalone.local_apps(&Writes::default(), &teller(), 0).await?;
     print_notes(&standalone)?;
-    let consequence = |(app, place)| format!("App {app} will be uninstalled from 1 cluster: {place}.");
+    let data = if delete_data { super::delete::DATA_GOES } else { "" };
+    let consequence = |(app, place)| format!("App {app} will be uninstalled from 1 cluster: {place}.{data}");
     consent.ask(&apps.places().map(consequence).collect::<Vec<_>>())?;
-    until_stopped(async { Ok(apps.uninstall().await) }, INTERRUPTED).await
+    until_stopped(async { Ok(apps.uninstall(delete_data).await) }, INTERRUPTED).await
 }
 
 /// Drops `work` on a signal, which ends the tools that it runs.

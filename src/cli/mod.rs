@@ -50,8 +50,7 @@ enum Command {
     #[command(after_help = steer::WATCH)]
     Watch(steer::Args),
     /// Check the sources now, try again what has failed, and wait for the outcome
-    #[command(after_help = steer::SYNC)]
-    Sync(steer::Args),
+    Sync(steer::SyncArgs),
     /// Stop deploying changes and correcting drift
     #[command(after_help = steer::PAUSE)]
     Pause(steer::Args),

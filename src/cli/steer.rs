@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::{
@@ -28,18 +29,34 @@ pub(super) async fn watch(args: Args) -> Result<ExitCode> {
     args.wait.follow(&client, chains.into_iter().map(Task::from_the_start).collect()).await
 }
 
-pub(super) const SYNC: &str = "Examples:
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
   git push && hubcap sync appset/web
-  hubcap sync apps -l hubcap.dev/cluster=paris";
+  hubcap sync apps -l hubcap.dev/cluster=paris
+  hubcap sync appset/web --take-over     # on the hub that is to run it again")]
+pub(super) struct SyncArgs {
+    #[command(flatten)]
+    common: Args,
+    /// Run it from this hub, even if another hub or `deploy --local` has taken it over
+    #[arg(long)]
+    take_over: bool,
+}
 
-pub(super) async fn sync(args: Args) -> Result<ExitCode> {
+pub(super) async fn sync(SyncArgs { common: args, take_over }: SyncArgs) -> Result<ExitCode> {
     let (client, chains) = args.subjects.resolve().await?;
     for chain in &chains {
-        chain.deployer("sync")?;
+        if !(take_over && chain.worker().is("SecretSet")) {
+            chain.deployer("sync")?;
+        }
         client.require_active(chain)?;
     }
     for chain in &chains {
         let title = chain.named().title();
+        if take_over {
+            let patch =
+                json!({"metadata": {"annotations": {keys::TAKE_OVER_ANNOTATION: Timestamp::now().to_string()}}});
+            client.patch(chain.worker(), patch).await.with_context(|| format!("writing {title}"))?;
+        }
         client.request_sync(chain.worker()).await.with_context(|| format!("writing {title}"))?;
         args.wait.terminal().say(format!("{title} sync requested"))?;
     }
@@ -104,9 +121,11 @@ pub(super) async fn approve(ApproveArgs { common, token, consent }: ApproveArgs)
         let command = client.command("status", &title, chain.named().namespace());
         let is_meant = token.as_ref().is_none_or(|token| *token == waiting);
         ensure!(is_meant, "something else of {title} waits for approval by now; see it with: {command}");
-        client.require_active(chain)?;
+        if !chain.worker().is_deleted() {
+            client.require_active(chain)?;
+        }
         if let Some(held) = chain.worker().condition(&Reason::RemovalHeld.to_string())["message"].as_str() {
-            removals.push(format!("{title}: {}.", held.split(". Correct the selection").next().unwrap_or(held)));
+            removals.push(format!("{title}: {}.", held.rsplit_once(". ").map_or(held, |(loss, _)| loss)));
         }
     }
     consent.ask(&removals)?;

@@ -25,6 +25,7 @@ const DEADLINE: Duration = Duration::from_secs(65);
 const THROTTLED_RETRIES: u32 = 5;
 const PAGE: usize = 100;
 const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 type Result<T> = std::result::Result<T, ApiError>;
@@ -98,6 +99,12 @@ impl Api {
         }
     }
 
+    /// The metadata of one object. Its content is not transferred.
+    pub async fn metadata(&self, resource: &Resource, namespace: &str, name: &str) -> Result<Value> {
+        let (code, body) = self.exchange(&Method::GET, &resource.path(namespace, name), METADATA, Bytes::new()).await?;
+        Ok(parse(code, &body)?["metadata"].take())
+    }
+
     /// Shows `visit` each object that `selector` matches until it returns false. Returns the list's version.
     pub async fn list(
         &self,
@@ -118,6 +125,16 @@ impl Api {
         };
         self.pages(resource, namespace, &selectors, METADATA_LIST, collect).await?;
         Ok(names)
+    }
+
+    /// Shows `visit` the metadata of each object until it returns false.
+    pub async fn list_metadata(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        visit: impl FnMut(Value) -> bool,
+    ) -> Result<()> {
+        self.pages(resource, namespace, "labelSelector=", METADATA_LIST, visit).await.map(drop)
     }
 
     /// As [`Self::list`], with the selectors as a query.

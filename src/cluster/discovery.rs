@@ -18,8 +18,8 @@ use super::{
 const MOST_VERSIONS: usize = 1000;
 
 type Served = Arc<[Arc<Resource>]>;
-/// One request that concurrent callers share, and when it was sent.
-type Answer = Arc<OnceCell<(Instant, Served)>>;
+/// One request that concurrent callers share, and when it was sent. `None` stands for a 404.
+type Answer = Arc<OnceCell<(Instant, Option<Served>)>>;
 
 #[derive(Default)]
 pub(super) struct Discovery {
@@ -32,7 +32,7 @@ pub type Catalogue = Vec<(String, Result<Served, ApiError>)>;
 impl Api {
     /// The kind under exactly this API version, or `None` if the cluster does not serve it now.
     pub async fn resource(&self, api_version: &str, kind: &str) -> Result<Option<Arc<Resource>>, ApiError> {
-        let find = |served: Served| served.iter().find(|resource| resource.kind == kind).cloned();
+        let find = |served: Option<Served>| served?.iter().find(|resource| resource.kind == kind).cloned();
         let asked = Instant::now();
         match find(self.served(api_version, None).await?) {
             Some(resource) => Ok(Some(resource)),
@@ -44,7 +44,7 @@ impl Api {
     ///
     /// `None` means that every version answered and none has it.
     pub async fn resource_in_group(&self, api_version: &str, kind: &str) -> Result<Option<Arc<Resource>>, ApiError> {
-        let group = Resource::group_of(api_version);
+        let (group, asked) = (Resource::group_of(api_version), Instant::now());
         let found = self.resource(api_version, kind).await?;
         if found.is_some() || group.is_empty() {
             return Ok(found);
@@ -58,9 +58,9 @@ impl Api {
             }
             Err(error) => return Err(error),
         };
-        for version in versions(&listed).filter(|version| *version != api_version) {
-            if let Some(resource) = self.resource(version, kind).await? {
-                return Ok(Some(resource));
+        for version in versions(&listed) {
+            if let Some(resource) = self.listed(version, asked).await?.iter().find(|resource| resource.kind == kind) {
+                return Ok(Some(resource.clone()));
             }
         }
         Ok(None)
@@ -77,7 +77,7 @@ impl Api {
         let groups = self.groups().await?;
         let all: Vec<String> = ["v1"].into_iter().chain(groups.iter().flat_map(versions)).map(str::to_owned).collect();
         let lookups = stream::iter(all).map(|version| async move {
-            let served = self.served(&version, Some(asked)).await;
+            let served = self.listed(&version, asked).await;
             (version, served)
         });
         Ok(lookups.buffered(8).collect().await)
@@ -90,7 +90,16 @@ impl Api {
         }
     }
 
-    async fn served(&self, api_version: &str, newer_than: Option<Instant>) -> Result<Served, ApiError> {
+    /// The kinds of an API version that the cluster lists. A 404 for it may be a proxy's, and proves nothing.
+    async fn listed(&self, api_version: &str, newer_than: Instant) -> Result<Served, ApiError> {
+        self.served(api_version, Some(newer_than)).await?.ok_or_else(|| ApiError::Refused {
+            code: 404,
+            message: format!("the cluster lists the API version {api_version}, and answers HTTP 404 for it"),
+            details: Value::Null,
+        })
+    }
+
+    async fn served(&self, api_version: &str, newer_than: Option<Instant>) -> Result<Option<Served>, ApiError> {
         let cell = {
             let mut versions = self.session.discovery.versions.lock();
             if versions.len() >= MOST_VERSIONS {
@@ -105,8 +114,8 @@ impl Api {
         let ask = || async {
             let at = Instant::now();
             match self.get_json(&version_path(api_version)).await {
-                Ok(list) => Ok((at, resources(api_version, &list)?)),
-                Err(error) if error.is(404) && api_version != "v1" => Ok((at, Served::default())),
+                Ok(list) => Ok((at, Some(resources(api_version, &list)?))),
+                Err(error) if error.is(404) && api_version != "v1" => Ok((at, None)),
                 Err(error) => Err(error),
             }
         };

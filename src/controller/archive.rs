@@ -94,7 +94,7 @@ impl<L: Kept> Archive<L> {
     }
 
     fn ledger_name(&self) -> String {
-        state_name(&self.set, L::WORD, b"")
+        ledger_name::<L>(&self.set)
     }
 
     fn label(&self) -> String {
@@ -126,6 +126,14 @@ impl<L: Kept> Archive<L> {
             self.doubted = false;
         }
         Ok(self.ledger.clone())
+    }
+
+    /// As [`Self::load`], for a deletion, which a ledger that cannot be read must not block.
+    pub(super) async fn load_or_default(&mut self) -> Result<L> {
+        match self.load().await {
+            Err(failure) if failure.reason == Reason::RecordFailed => Ok(self.ledger.clone()),
+            loaded => loaded,
+        }
     }
 
     /// Stores the ledger if it has changed. It fails if someone else has written it since [`Self::load`].
@@ -248,13 +256,18 @@ impl<L: Kept> Archive<L> {
     }
 }
 
+/// The name of the Secret that holds the ledger of `set`.
+pub(super) fn ledger_name<L: Kept>(set: &str) -> String {
+    state_name(set, L::WORD, b"")
+}
+
 /// A Secret's data that holds `content`.
 pub(super) fn pack(content: &impl Serialize) -> Data {
     let packed = deflate(json!(content).to_string().as_bytes(), Compression::default());
     Data::from([("format".into(), FORMAT.into()), ("json.gz".into(), packed)])
 }
 
-fn unpack<T: DeserializeOwned>(name: &str, data: &Data) -> Result<T> {
+pub(super) fn unpack<T: DeserializeOwned>(name: &str, data: &Data) -> Result<T> {
     let fail = |why: &str| Failure::new(Reason::RecordFailed, format!("Secret {name} {why}, so nothing is changed"));
     if data.get("format").is_some_and(|format| format != FORMAT.as_bytes()) {
         return Err(fail("was written by a newer hubcap"));

@@ -29,12 +29,10 @@ impl Events {
     pub(super) fn start(api: Api, tasks: &mut JoinSet<()>) -> Self {
         let (queue, mut waiting) = mpsc::channel(QUEUE);
         tasks.spawn(async move {
-            let (api, events) = (&api, &Resource::known("v1", "Event", "events", true));
+            let api = &api;
             let send = |(namespace, event, queued): (String, Value, Queued)| async move {
                 drop(queued);
-                if let Err(error) = api.create(&events.collection(&namespace), &event).await {
-                    tracing::debug!(%error, "an Event was not recorded");
-                }
+                create(api, &namespace, &event).await;
             };
             futures::stream::poll_fn(|context| waiting.poll_recv(context)).for_each_concurrent(2, send).await;
         });
@@ -43,13 +41,27 @@ impl Events {
 
     /// Records an Event on one of the hub's resources, and logs it.
     pub(super) fn record(&self, kind: Kind, meta: &Meta, warning: bool, reason: &str, message: &str) {
+        if let Some((namespace, event)) = self.compose(kind, meta, warning, reason, message) {
+            drop(self.queue.try_send((namespace, event, METRICS.queued("events"))));
+        }
+    }
+
+    /// As [`Self::record`] with a warning, for the last word on a resource: it is stored when this returns.
+    pub(super) async fn record_now(&self, api: &Api, kind: Kind, meta: &Meta, reason: &str, message: &str) {
+        if let Some((namespace, event)) = self.compose(kind, meta, true, reason, message) {
+            create(api, &namespace, &event).await;
+        }
+    }
+
+    /// Logs an Event and returns it with its namespace, unless it is a repeat.
+    fn compose(&self, kind: Kind, meta: &Meta, warning: bool, reason: &str, message: &str) -> Option<(String, Value)> {
         let mut recent = self.recent.lock();
         if recent.len() >= 4 * QUEUE {
             recent.clear();
         }
         let id = Digest::of([&meta.uid, reason, message]);
         if recent.get(&id).is_some_and(|at| at.elapsed() < REPEAT_AFTER) {
-            return;
+            return None;
         }
         recent.insert(id, Instant::now());
         drop(recent);
@@ -75,6 +87,12 @@ impl Events {
         });
         // That is where the Events of cluster-scoped objects belong.
         let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
-        drop(self.queue.try_send((namespace.into(), event, METRICS.queued("events"))));
+        Some((namespace.into(), event))
+    }
+}
+
+async fn create(api: &Api, namespace: &str, event: &Value) {
+    if let Err(error) = api.create(&Resource::known("v1", "Event", "events", true).collection(namespace), event).await {
+        tracing::debug!(%error, "an Event was not recorded");
     }
 }

@@ -23,6 +23,7 @@ use super::{
     sealing_key,
     secret_set::Copies,
     shards::Relays,
+    successors::UnservedTargets,
 };
 use crate::{
     api::{
@@ -69,6 +70,7 @@ pub(super) struct Hub {
     pub connection_changed: Arc<Notify>,
     pub events: Events,
     pub claims: Claims,
+    pub unserved: UnservedTargets,
     pub queue: Queue,
     pub resumptions: Resumptions,
     pub copies: Copies,
@@ -164,6 +166,7 @@ impl Hub {
             registry: Registry::new(Arc::new(settings), connection_changed.clone()),
             events: Events::start(Api::new(session.clone(), Writes::default()), tasks),
             claims: Claims::default(),
+            unserved: UnservedTargets::default(),
             queue: Queue::default(),
             resumptions: Resumptions::default(),
             copies: Copies::default(),

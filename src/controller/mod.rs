@@ -17,6 +17,7 @@ mod archive;
 mod bulletin;
 mod cache;
 mod candidates;
+mod cascade;
 mod census;
 mod connections;
 mod containers;
@@ -41,6 +42,7 @@ mod sets;
 mod shards;
 pub mod standalone;
 mod status;
+mod successors;
 mod workers;
 
 use std::{net::SocketAddr, sync::Arc};

@@ -44,16 +44,25 @@ pub(super) async fn is_left_behind(hub: &Hub, meta: &Meta) -> Result<bool> {
     }
 }
 
-/// Whether the CRD of a kind is being deleted. That deletes its objects, and asks for no uninstall.
-///
-/// Discovery then offers no `create`. Unlike the CRD, any user may read that.
-pub(super) async fn loses_its_crd(hub: &Hub, kind: Kind) -> Result<bool> {
+/// Whether an object is being deleted because its CRD is or was. That asks for no uninstall.
+pub(super) async fn loses_its_crd(hub: &Hub, kind: Kind, meta: &Meta) -> Result<bool> {
     let Resource { api_version, plural, .. } = kind.resource();
+    // While a CRD is being deleted, discovery offers no `create`. Unlike the CRD, any user may read that.
     let found = hub.api().get_json(&format!("/apis/{api_version}")).await;
     let found = found.map_err(|error| hub_error(format!("listing the kinds of {api_version}"), &error))?;
     let own = found["resources"].as_array().into_iter().flatten().find(|listed| listed["name"] == plural.as_str());
     let verbs = own.and_then(|own| own["verbs"].as_array());
-    Ok(verbs.is_some_and(|verbs| !verbs.iter().any(|verb| verb.as_str() == Some("create"))))
+    if verbs.is_some_and(|verbs| !verbs.iter().any(|verb| verb.as_str() == Some("create"))) {
+        return Ok(true);
+    }
+    // Objects outlive a CRD whose finalizer is cleared by hand, and come back as deleted when it is installed again.
+    let name = format!("{plural}.{}", Resource::group_of(&api_version));
+    let crd = match hub.api().metadata(&Kind::CustomResourceDefinition.resource(), "", &name).await {
+        Err(error) if error.is(403) => return Ok(false),
+        crd => crd.map_err(|error| hub_error(format!("reading CustomResourceDefinition {name}"), &error))?,
+    };
+    let installed = crd["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
+    Ok(meta.created < installed && meta.deleted <= installed)
 }
 
 /// Whether a namespace of the hub is known to be in deletion.

@@ -13,7 +13,6 @@ use super::{
 use crate::{
     api::{AppSetStatus, GoDuration, Reason, Removal, SecretSetStatus, Summary},
     failure::{Failure, abridge},
-    fanout::removal::Knowledge,
 };
 
 const LARGEST_STATUS: usize = 15 << 10;
@@ -83,24 +82,15 @@ pub(super) fn approval_command(kind: Kind, set: &Meta, token: &str) -> String {
     format!("hubcap approve {}/{} -n {} --token {token}", kind.to_string().to_lowercase(), set.name, set.namespace)
 }
 
-/// What a held removal would take, and how to let it. `loss` follows the number of those `held`, who are given by name.
-pub(super) fn describe_hold(
-    kind: Kind,
-    set: &Meta,
-    rules: &Removal,
-    held: &[(String, Knowledge)],
-    loss: &str,
-    token: &str,
-) -> String {
-    let names: Vec<_> = held.iter().take(NAMED_IN_A_HOLD).map(|(name, _)| name.as_str()).collect();
-    let more =
-        held.len().checked_sub(NAMED_IN_A_HOLD + 1).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
-    let why = match held.iter().any(|(_, knowledge)| *knowledge == Knowledge::Suspect) {
-        true => format!("some have not matched since the {kind} came to this hub"),
-        false => format!("removal.limit allows {} in ten minutes", rules.limit()),
+/// What a held removal would take, and how to let it. `loss` says what would go, and `names` where.
+pub(super) fn describe_hold(kind: Kind, set: &Meta, why: &str, loss: &str, names: &[String], token: &str) -> String {
+    let more = names.len().checked_sub(NAMED_IN_A_HOLD + 1).map(|more| format!(" and {} more", more + 1));
+    let names = abridge(&names[..names.len().min(NAMED_IN_A_HOLD)].join(", "), 600) + &more.unwrap_or_default();
+    let other_way = match set.deleted {
+        Some(_) => "Leave them running with `hubcap delete --orphan`",
+        None => "Correct the mistake",
     };
-    let (names, approve) = (abridge(&names.join(", "), 600), approval_command(kind, set, token));
-    format!("{} {loss}, but {why}: {names}{more}. Correct the selection, or approve: {approve}", held.len())
+    format!("{loss}, but {why}: {names}. {other_way}, or approve: {}", approval_command(kind, set, token))
 }
 
 /// Of a cluster whose Secret has gone, or its Cluster if it `had_object`.

@@ -6,7 +6,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Site, Stamp, adopt, displace,
+    Site, Stamp, adopt,
+    data::DataCheck,
+    displace,
     fields::{self, Paths},
     health,
     kapp::labels::{self, APP_LABEL},
@@ -14,10 +16,13 @@ use super::{
     owner::{self, Mark},
     plan::Planned,
     policy::Policy,
-    siblings,
+    preexisting, siblings,
 };
 use crate::{
-    api::{Reason, keys::KAPP_APP_ANNOTATION},
+    api::{
+        Reason,
+        keys::{KAPP_APP_ANNOTATION, KEPT_ANNOTATION},
+    },
     cluster::{ApiError, Resource},
     failure::Failure,
     references::References,
@@ -25,6 +30,9 @@ use crate::{
 
 /// How often a write is decided again because the object changed under it.
 pub(super) const RACES: usize = 8;
+
+/// A resourceVersion that no object has. An apply that names it creates an object, and is refused with 409 if one exists.
+pub(super) const ONLY_IF_ABSENT: &str = "1";
 
 /// Why an object is not as wanted.
 #[derive(Clone, Debug)]
@@ -53,6 +61,7 @@ pub(super) enum Written {
 }
 
 /// One object on its way to the target.
+#[derive(Clone, Copy)]
 pub(super) struct Writer<'a> {
     pub site: &'a Site,
     pub planned: &'a Planned,
@@ -63,6 +72,8 @@ pub(super) struct Writer<'a> {
     pub run: &'a str,
     /// Whether this owner has not applied the object before.
     pub first: bool,
+    /// Whether the object was there before and holds more than the render, for when no mark says.
+    pub adopted: bool,
 }
 
 impl Writer<'_> {
@@ -83,25 +94,29 @@ impl Writer<'_> {
             || (self.site.owner.is_set() && key.namespace != self.site.namespace)
     }
 
-    /// Makes the object as wanted. `live` is its state if it was read and exists.
-    pub(super) async fn write(&self, mut live: Option<Value>) -> Result<Written> {
+    /// Makes the object as wanted. `live` is its state if it was read and exists, and afterwards that before the write.
+    pub(super) async fn write(&self, live: &mut Option<Value>) -> Result<Written> {
         for _ in 0..RACES {
-            let attempt = match &live {
-                None => self.send(&self.desired(None), false).await.map(Written::Ours),
-                Some(live) => self.update(live).await?,
+            let attempt = match &*live {
+                None => {
+                    let mut desired = self.desired(None);
+                    desired["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
+                    self.send(&desired, false).await.map(Written::Ours)
+                }
+                Some(live) => Self { adopted: self.adopts_in_part(live).await?, ..*self }.update(live).await?,
             };
             match attempt {
-                Ok(Written::Ours(applied)) if self.first => match self.adopt(applied).await {
+                Ok(Written::Ours(applied)) if self.first && live.is_some() => match self.adopt(applied).await {
                     Err(error) if error.is(409) => {}
                     adopted => return adopted.map(Written::Ours).map_err(|error| self.setback(&error)),
                 },
                 Ok(written) => return Ok(written),
                 Err(error) if error.is(409) => {}
-                Err(error) if is_immutable(&error) || displace::is_clash(&error) => match &live {
+                Err(error) if is_immutable(&error) || displace::is_clash(&error) => match &*live {
                     Some(live) if is_immutable(&error) => return Err(self.replace(live, Some(&error)).await),
                     Some(live) => self.make_room(live, &error).await?,
                     None => {
-                        live = Some(self.read().await?.ok_or_else(|| self.setback(&error))?);
+                        *live = Some(self.read().await?.ok_or_else(|| self.setback(&error))?);
                         continue;
                     }
                 },
@@ -111,9 +126,26 @@ impl Writer<'_> {
                         && (error.is_absence() || error.causes().any(|(_, field, _)| field == "metadata.uid")) => {}
                 Err(error) => return Err(self.setback_over(&error, live.as_ref())),
             }
-            live = self.read().await?;
+            *live = self.read().await?;
         }
         Err(self.passing("it keeps changing while it is being applied"))
+    }
+
+    /// Whether `live` is somebody else's and holds more than the render, so that it must outlive the App.
+    async fn adopts_in_part(&self, live: &Value) -> Result<bool> {
+        let is_new_to_us = (self.first || !self.run.is_empty()) && inherited_marks(self.site, live).is_empty();
+        if !is_new_to_us || self.planned.key.group_kind() == NAMESPACE || !preexisting::may_hold_more(live) {
+            return Ok(self.adopted);
+        }
+        let query = format!("fieldManager={}&force=true&dryRun=All", self.site.owner.manager());
+        let merged = match self.site.api.apply(&self.path(), &query, &self.desired(Some(live))).await {
+            Ok(merged) => merged,
+            // The write is refused likewise, and deals with that. What it then replaces is the render's alone.
+            Err(error) if matches!(error.code(), Some(400..=428)) => return Ok(!error.is(422)),
+            Err(error) => return Err(self.setback(&error)),
+        };
+        let alone = preexisting::alone(self.site, self.resource, &self.planned.key, self.desired(None)).await;
+        Ok(preexisting::holds_more(&merged, alone.map_err(|error| self.setback(&error))?.as_ref()))
     }
 
     /// The fields that a forced apply would change.
@@ -213,9 +245,18 @@ impl Writer<'_> {
         Ok(())
     }
 
-    async fn adopt(&self, applied: Value) -> std::result::Result<Value, ApiError> {
+    async fn adopt(&self, mut applied: Value) -> std::result::Result<Value, ApiError> {
         let manager = self.site.owner.manager();
-        let entries = adopt::managed_fields(&applied, &manager).filter(|_| !Policy::of(&applied).drift_disabled);
+        if applied["metadata"]["annotations"][KEPT_ANNOTATION].is_string() {
+            let mut metadata = preconditions(&applied);
+            metadata["annotations"][KEPT_ANNOTATION] = Value::Null;
+            let path = format!("{}?fieldManager={manager}", self.path());
+            applied = self.site.api.merge(&path, &json!({"metadata": metadata})).await?;
+        }
+        // The earlier managers of such an object keep their share, so that what it had before outlives the App.
+        let is_partial = self.mark(Some(&applied)).adopted && self.planned.key.group_kind() != NAMESPACE;
+        let takes_fields = !is_partial && !Policy::of(&applied).drift_disabled;
+        let entries = adopt::managed_fields(&applied, &manager).filter(|_| takes_fields);
         let Some(entries) = entries else { return Ok(applied) };
         let adopted = self.reassign(&applied, entries).await?;
         // This removes what a predecessor's manifest had and ours has not.
@@ -266,7 +307,11 @@ impl Writer<'_> {
     /// Deletes an object that cannot be updated, or asks not to be, if it allows that and the new one would be accepted.
     async fn replace(&self, live: &Value, refusal: Option<&ApiError>) -> Setback {
         let (key, api) = (&self.planned.key, &self.site.api);
-        if let Some(obstacle) = self.obstacle_to_replacing(live) {
+        let obstacle = match self.obstacle_to_replacing(live).await {
+            Ok(obstacle) => obstacle,
+            Err(failure) => return Setback::Lasting(failure),
+        };
+        if let Some(obstacle) = obstacle {
             let Failure { reason, message } = match refusal {
                 Some(refusal) => self.setback_over(refusal, Some(live)).failure().clone(),
                 None => Failure::new(Reason::ApplyFailed, format!("{key}: its update strategy is always-replace")),
@@ -291,7 +336,7 @@ impl Writer<'_> {
     }
 
     /// Why `live` may not be deleted and created again, if it may not.
-    pub(super) fn obstacle_to_replacing(&self, live: &Value) -> Option<String> {
+    pub(super) async fn obstacle_to_replacing(&self, live: &Value) -> crate::failure::Result<Option<String>> {
         let (key, policy) = (&self.planned.key, self.policy(live));
         let advice = format!(
             "kapp deployed it: name that app in the App's annotation {KAPP_APP_ANNOTATION}, or remove the label {APP_LABEL}"
@@ -309,9 +354,17 @@ impl Writer<'_> {
             _ if self.site.owner.others_on(live).iter().any(|(_, other)| !other.claim) => {
                 Some("it is not replaced, since another App shares it")
             }
+            _ if self.mark(Some(live)).adopted => {
+                Some("it is not replaced, since it was there before and holds more than the App renders")
+            }
             _ => None,
         };
-        obstacle.map(str::to_owned)
+        if obstacle.is_some() || policy.delete_data {
+            return Ok(obstacle.map(str::to_owned));
+        }
+        let advice = "to allow that, set deleteData or annotate it hubcap.dev/prune: enabled";
+        let data = DataCheck::default().objection(self.site, key, live).await?;
+        Ok(data.map(|why| format!("it is not replaced, since {why}; {advice}")))
     }
 
     pub(super) fn policy(&self, live: &Value) -> Policy {
@@ -321,9 +374,9 @@ impl Writer<'_> {
     fn mark(&self, live: Option<&Value>) -> Mark {
         let (owner, content) = (&self.site.owner, &self.planned.outline().content);
         let mine = live.and_then(|live| owner.mark_on(live));
-        let adopted = live.filter(|_| self.planned.key.group_kind() == NAMESPACE).is_some_and(|live| {
-            let marks: Vec<_> = owner.others_on(live).into_iter().map(|(_, mark)| mark).chain(mine.clone()).collect();
-            marks.is_empty() || marks.iter().any(|mark| mark.adopted)
+        let adopted = live.is_some_and(|live| match &inherited_marks(self.site, live)[..] {
+            [] => self.adopted || self.planned.key.group_kind() == NAMESPACE,
+            marks => marks.iter().any(|mark| mark.adopted),
         });
         // Siblings that agree leave the mark alone, or each would undo the other's write.
         let member =
@@ -401,6 +454,12 @@ impl Writer<'_> {
             || (awaited.iter().any(|sign| failure.message.contains(sign)) && !failure.message.contains("too large"));
         if passing { Setback::Passing(failure) } else { Setback::Lasting(failure) }
     }
+}
+
+/// What hubcap's owners, this one too, have said of `live`.
+fn inherited_marks(site: &Site, live: &Value) -> Vec<Mark> {
+    let others = site.owner.others_on(live).into_iter().map(|(_, mark)| mark);
+    others.chain(site.owner.mark_on(live)).chain(owner::kept_mark(live)).collect()
 }
 
 /// The metadata that makes a write apply only to this state of an object.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{owner, policy::Policy};
 use crate::{
-    api::keys::{MANAGED_LABEL, MARK_PREFIX},
+    api::keys::{KEPT_ANNOTATION, MANAGED_LABEL, MARK_PREFIX},
     digest::{Digest, Hasher},
 };
 
@@ -200,6 +200,17 @@ pub(super) fn keep_held(desired: &mut Value, live: &Value, set: &Value) {
     }
 }
 
+/// The parts of `value` that are in `set`.
+pub(super) fn extract(value: &Value, set: &Value) -> Value {
+    let members = set.as_object().into_iter().flatten();
+    let parts = members.filter_map(|(key, subset)| Some((locate(key, value)?, extract(member(key, value)?, subset))));
+    match value {
+        _ if is_leaf(set) => value.clone(),
+        Value::Array(_) => parts.map(|(_, item)| item).collect(),
+        _ => Value::Object(parts.collect()),
+    }
+}
+
 /// Adds the members of `other` to `set`.
 pub(super) fn unite(set: &mut Value, other: &Value) {
     let (Some(set), Some(other)) = (set.as_object_mut(), other.as_object()) else { return };
@@ -238,7 +249,7 @@ pub(super) fn differences(before: &Value, after: &Value) -> Vec<String> {
             let bookkeeping = match path {
                 "" => segment == "status",
                 "/metadata" => ["managedFields", "resourceVersion", "generation"].contains(&segment),
-                "/metadata/annotations" => segment.starts_with(MARK_PREFIX),
+                "/metadata/annotations" => segment.starts_with(MARK_PREFIX) || segment == KEPT_ANNOTATION,
                 "/metadata/labels" => segment == MANAGED_LABEL,
                 _ => false,
             };

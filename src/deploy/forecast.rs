@@ -9,25 +9,32 @@ use serde_json::Value;
 use super::{
     Nominee, Options, REQUESTS_PER_APP, Revision, SealingKey, Site,
     apply::{RACES, Setback, Writer, is_immutable},
-    displace, fields,
+    data::DataCheck,
+    displace,
+    fate::{self, Fate, Judge},
+    fields,
     hooks::Hooks,
     inventory::Entry,
     kapp::{
         annotations::Role,
         labels::{APP_LABEL, Heritage},
     },
+    mass_prune,
     order::{CRD, JOB, NAMESPACE},
     owner,
     plan::{Plan, Planned},
     record::{self, Record},
-    removal, run,
+    removal::{Cause, note_needed_secrets},
+    run,
 };
 use crate::{
-    api::{DriftMode, keys::MANAGED_LABEL},
+    api::{DriftMode, Reason, keys::MANAGED_LABEL},
     cluster::{ApiError, ObjectKey},
     failure::{Failure, Result},
     template::merge,
 };
+
+const HOW_TO_DELETE: &str = "to have it deleted, set deleteData or annotate it hubcap.dev/prune: enabled";
 
 /// What would be done to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -70,6 +77,8 @@ pub struct Outlook {
     pub failures: Vec<Failure>,
     /// Every object that the revision has.
     pub wanted: Vec<ObjectKey>,
+    /// Whether it prunes so much that it counts towards an AppSet's `removal.limit`.
+    pub is_mass_prune: bool,
 }
 
 /// An App's record on one cluster, open for reading.
@@ -135,6 +144,7 @@ impl Forecast {
     pub async fn deploy(mut self, revision: &Arc<Revision>, options: &Options) -> Result<Outlook> {
         let mut plan = Plan::new(revision, &self.site).await?;
         plan.resume(revision, &self.site, &self.record).await?;
+        let before = self.record.history.objects_before.unwrap_or(self.record.inventory.deployed());
         self.record.inventory.widen(plan.all());
         let history = &self.record.history;
         let deployed = history.run.and_then(|run| history.get(run.revision));
@@ -160,7 +170,9 @@ impl Forecast {
                 outlook.take(result)?;
             }
         }
-        self.prune(run::stale(revision, &plan.retained, plan.all(), &self.record), &mut outlook).await?;
+        let stale = run::stale(revision, &plan.retained, plan.all(), &self.record);
+        outlook.is_mass_prune = mass_prune::describe(&stale, &self.record.inventory, before).is_some();
+        self.prune(Cause::Prune, stale, &mut outlook).await?;
 
         if !trial.is_deployed.unwrap_or(self.exists() && outlook.differences.is_empty()) {
             for when in ["pre", "post"] {
@@ -173,31 +185,44 @@ impl Forecast {
     }
 
     /// What uninstalling would do.
-    pub async fn uninstall(self) -> Result<Outlook> {
+    pub async fn uninstall(mut self) -> Result<Outlook> {
         let mut outlook = Outlook::default();
-        self.prune(self.record.inventory.nominees(|_, _| true), &mut outlook).await?;
+        self.prune(Cause::Uninstall, self.record.inventory.nominees(|_, _| true), &mut outlook).await?;
         Ok(outlook)
     }
 
-    async fn prune(&self, nominees: Vec<Nominee>, outlook: &mut Outlook) -> Result<()> {
-        let is_kept = |key: &ObjectKey| self.record.inventory.0.get(key).is_some_and(|entry| entry.keep);
-        let going = nominees.iter().map(|nominee| nominee.key.clone()).filter(|key| !is_kept(key)).collect();
-        let fates = stream::iter(&nominees).map(|nominee| self.fate(nominee, &going)).buffered(REQUESTS_PER_APP);
-        fates.collect::<Vec<_>>().await.into_iter().try_for_each(|fate| outlook.take(fate))
-    }
+    async fn prune(&mut self, cause: Cause, nominees: Vec<Nominee>, outlook: &mut Outlook) -> Result<()> {
+        let (site, data, mut leaving) = (&self.site, DataCheck::default(), Vec::new());
+        let reads = stream::iter(&nominees).map(|nominee| fate::find(site, nominee)).buffered(REQUESTS_PER_APP);
+        for (Nominee { key, .. }, found) in nominees.iter().zip(reads.collect::<Vec<_>>().await) {
+            match found {
+                Ok(found) => {
+                    leaving.extend(found.and_then(|found| Some((key, site.owner.mark_or_kept_on(&found.live)?, found))))
+                }
+                Err(failure) => outlook.take(Err(failure))?,
+            }
+        }
+        let objects = leaving.iter().map(|(key, _, found)| (*key, &found.live)).collect();
+        note_needed_secrets(site, cause, &data, &objects, &mut self.record.inventory).await?;
 
-    /// What would become of an object that leaves, along with those of `going`, which the record lets go.
-    async fn fate(&self, nominee: &Nominee, going: &HashSet<ObjectKey>) -> Result<Option<Difference>> {
-        let (site, key) = (&self.site, &nominee.key);
-        let found = removal::find(site, nominee).await?;
-        let Some((mark, live)) = found.and_then(|found| Some((site.owner.mark_on(&found.live)?, found.live))) else {
-            return Ok(None);
-        };
-        let stays = match site.owner.others_on(&live).first() {
-            Some((_, other)) => Some(format!("{} has it too", other.owner)),
-            None => removal::objection(site, key, &live, !going.contains(key), &mark, going).await?,
-        };
-        Ok(Some(bare(key.clone(), if stays.is_some() { Effect::Orphan } else { Effect::Delete }, stays)))
+        // What a Namespace or a CRD still holds depends on what becomes of the others.
+        leaving.sort_by_key(|(key, ..)| matches!(key.group_kind(), NAMESPACE | CRD));
+        let mut going = HashSet::new();
+        for (key, mark, found) in leaving {
+            let judge = Judge { site, data: &data, going: &going, recorded: self.record.created.as_deref() };
+            let entry = &self.record.inventory.0[key];
+            let difference = judge.fate(key, &found, &mark, entry).await.map(|fate| match fate {
+                Fate::KeepData(_) if entry.kept.is_some() && cause == Cause::Prune => None,
+                Fate::KeepData(why) => Some(bare(key.clone(), Effect::Orphan, Some(format!("{why}; {HOW_TO_DELETE}")))),
+                Fate::Delete => Some(bare(key.clone(), Effect::Delete, None)),
+                fate => Some(bare(key.clone(), Effect::Orphan, fate.reason())),
+            });
+            if matches!(&difference, Ok(Some(Difference { effect: Effect::Delete, .. }))) {
+                going.insert(key.clone());
+            }
+            outlook.take(difference)?;
+        }
+        Ok(())
     }
 
     async fn object(&self, planned: &Planned, trial: &Trial<'_>) -> Result<Option<Difference>> {
@@ -228,6 +253,7 @@ impl Forecast {
                 stamp: None,
                 run: "",
                 first: false,
+                adopted: entry.adopted,
             };
             let live = live.map_err(|error| writer.setback(&error).failure().clone())?;
             if trial.leaves_alone(&writer, &entry, live.as_ref()) {
@@ -287,13 +313,17 @@ impl Trial<'_> {
                 let others = writer.site.owner.others_on(live);
                 let rival = others.iter().find(|(_, other)| !other.claim).map(|(_, other)| &other.owner);
                 note = rival.map(|rival| format!("{rival} holds it too, so this fails unless that changes likewise"));
-                if writer.policy(live).always_replace {
+                if writer.policy(live).always_replace && !fields::differences(live, &after).is_empty() {
+                    if let Some(obstacle) = writer.obstacle_to_replacing(live).await? {
+                        let message = format!("{key}: its update strategy is always-replace; {obstacle}");
+                        return Err(Failure::new(Reason::ApplyFailed, message));
+                    }
                     effect = Effect::Replace;
                 }
                 after
             }
             (Err(error), Some(live)) if is_immutable(&error) => {
-                if let Some(obstacle) = writer.obstacle_to_replacing(live) {
+                if let Some(obstacle) = writer.obstacle_to_replacing(live).await? {
                     let refusal = writer.setback_over(&error, Some(live)).failure().clone();
                     return Err(Failure { message: format!("{refusal}; {obstacle}"), ..refusal });
                 }

@@ -1,6 +1,6 @@
 //! Namespaces and CRDs take their contents with them, so they stay while they hold anything.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -34,6 +34,23 @@ const FIXTURES: [(&str, &str); 4] = [
     ("ConfigMap", "istio-ca-root-cert"),
 ];
 
+/// How often, and how far apart, a look is repeated that discovery has led astray.
+const RETRIES: u32 = 8;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+/// Repeats `look` while it ends in a 404. For a moment after a CRD is deleted, discovery still lists its kind.
+pub(super) async fn despite_stale_discovery<T, F: Future<Output = Result<T, ApiError>>>(
+    look: impl Fn() -> F,
+) -> Result<T, ApiError> {
+    for retry in 0..RETRIES {
+        match look().await {
+            Err(error) if error.is(404) => tokio::time::sleep(RETRY_AFTER * retry).await,
+            answer => return answer,
+        }
+    }
+    look().await
+}
+
 /// Why deleting `live` would take more than was deployed, if it would. The objects of `going` count as gone.
 pub(super) async fn objection(
     site: &Site,
@@ -44,7 +61,7 @@ pub(super) async fn objection(
 ) -> Result<Option<String>> {
     let held = match key.group_kind() {
         NAMESPACE if mark.adopted => return Ok(Some("it existed before".into())),
-        NAMESPACE => in_namespace(site, &key.name, going).await,
+        NAMESPACE => despite_stale_discovery(|| in_namespace(site, &key.name, going)).await,
         CRD => of_crd(site, live, going).await,
         _ => return Ok(None),
     };

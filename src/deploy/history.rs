@@ -101,6 +101,12 @@ pub(super) struct History {
     /// What that run has changed.
     #[serde(default)]
     pub changes: Changes,
+    /// Until a run has pruned, how many objects the App had before.
+    #[serde(default, rename = "objectsBefore", skip_serializing_if = "Option::is_none")]
+    pub objects_before: Option<usize>,
+    /// The data that was kept where the App has moved from, until the next run.
+    #[serde(default, rename = "keptElsewhere", skip_serializing_if = "Vec::is_empty")]
+    pub kept_elsewhere: Vec<String>,
     /// Whether any run has finished.
     pub installed: bool,
     /// Which of the deployed revision's delete hooks have yet to run.
@@ -188,7 +194,7 @@ impl History {
             _ => Occasion::Upgrade,
         };
         let id = now.as_millisecond().max(self.run.map_or(0, |run| run.id + 1));
-        self.changes = Changes::default();
+        (self.changes, self.kept_elsewhere) = (Changes::default(), Vec::new());
         *self.run.insert(Run { id, revision, occasion, phase: Phase::Preparing })
     }
 

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     Site, Verdict,
     apply::{Setback, Writer, Written},
+    data::DataCheck,
     health::{self, Health},
     order::{CRD, JOB, NAMESPACE},
     owner::Mark,
@@ -29,7 +30,8 @@ const REST: Duration = Duration::from_secs(30);
 pub(super) struct Hook {
     events: Vec<String>,
     weight: i64,
-    delete_policies: Vec<String>,
+    /// `None` unless it names any.
+    delete_policies: Option<Vec<String>>,
 }
 
 impl Hook {
@@ -44,7 +46,7 @@ impl Hook {
             weight: weight
                 .parse()
                 .map_err(|_| format!("annotation helm.sh/hook-weight is {weight:?}; it must be an integer"))?,
-            delete_policies: list(annotation("helm.sh/hook-delete-policy").unwrap_or("before-hook-creation")),
+            delete_policies: annotation("helm.sh/hook-delete-policy").map(list),
         }))
     }
 }
@@ -54,7 +56,8 @@ fn hook(planned: &Planned) -> &Hook {
 }
 
 fn deletes(planned: &Planned, policy: &str) -> bool {
-    hook(planned).delete_policies.iter().any(|listed| listed == policy)
+    let named = hook(planned).delete_policies.as_ref();
+    named.map_or(policy == "before-hook-creation", |named| named.iter().any(|listed| listed == policy))
 }
 
 /// The hooks of one event, such as `pre-install`.
@@ -139,8 +142,8 @@ impl Hooks {
             Some(resource) => resource.clone(),
             None => planned.discover(site).await.map_err(Setback::Lasting)?,
         };
-        let writer =
-            Writer { site, planned, resource: &resource, ignored: &[], stamp: None, run: &self.run, first: false };
+        let (resource, run) = (&*resource, &self.run);
+        let writer = Writer { site, planned, resource, ignored: &[], stamp: None, run, first: false, adopted: false };
         let mut live = writer.read().await?;
         let Mark { run, claim, .. } = live.as_ref().and_then(|live| site.owner.mark_on(live)).unwrap_or_default();
         // kapp has deployed every hook as an ordinary object, which counts for the install alone.
@@ -155,7 +158,8 @@ impl Hooks {
             Some(old)
                 if (!run.is_empty() || is_kapps)
                     && (runs(planned) || deletes(planned, "before-hook-creation"))
-                    && is_disposable(site, planned, old) =>
+                    && is_disposable(site, planned, old)
+                    && !holds_data(site, planned, old).await.map_err(Setback::Lasting)? =>
             {
                 let gone = old["metadata"]["deletionTimestamp"].is_null()
                     && match site.api.delete(&writer.path(), &old["metadata"]).await {
@@ -169,7 +173,7 @@ impl Hooks {
             }
             _ => {}
         }
-        let (Written::Ours(live) | Written::Left(live)) = writer.write(live).await?;
+        let (Written::Ours(live) | Written::Left(live)) = writer.write(&mut live).await?;
         self.launched = true;
         Ok(outcome(planned, &live))
     }
@@ -199,6 +203,13 @@ fn is_disposable(site: &Site, planned: &Planned, live: &Value) -> bool {
     !matches!(planned.key.group_kind(), CRD | NAMESPACE)
         && !Policy::of(live).keep
         && site.owner.others_on(live).is_empty()
+        && (runs(planned) || !site.owner.mark_on(live).is_some_and(|mark| mark.adopted))
+}
+
+/// Whether `live` is a data object that only Helm's default policy would delete. One that the hook names asks for that.
+async fn holds_data(site: &Site, planned: &Planned, live: &Value) -> Result<bool> {
+    let is_unasked = hook(planned).delete_policies.is_none() && !runs(planned);
+    Ok(is_unasked && DataCheck::default().objection(site, &planned.key, live).await?.is_some())
 }
 
 fn outcome(planned: &Planned, live: &Value) -> Health {

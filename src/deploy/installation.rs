@@ -17,7 +17,7 @@ use super::{
     uninstall::{POST_DELETE, PRE_DELETE},
 };
 use crate::{
-    api::{GoDuration, Outcome, Reason, RevisionStatus},
+    api::{GoDuration, Outcome, PendingRemoval, Reason, RevisionStatus},
     cluster::{Inbox, Session},
     digest::Digest,
     failure::{Failure, Result, abridge},
@@ -61,6 +61,12 @@ pub struct Progress {
     pub changes: String,
     /// The objects and their state, once a revision is being deployed.
     pub inspection: Option<String>,
+    /// The data that has left the App and stays, each object with the reason.
+    pub kept: Vec<String>,
+    /// A prune that waits for the AppSet.
+    pub held: Option<PendingRemoval>,
+    /// A digest of the names of the revision's objects.
+    pub objects_digest: String,
 }
 
 impl Progress {
@@ -76,6 +82,8 @@ pub struct Installation {
     site: Site,
     record: Record,
     inbox: Arc<Inbox>,
+    /// For the data that is kept.
+    kept_inbox: Arc<Inbox>,
     /// Renders that are in memory.
     held: Vec<Arc<Revision>>,
     active: Option<Active>,
@@ -91,9 +99,9 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// Reads the record. `noted` is the hub's note, and `earlier` this App's installation on the previous session.
+    /// Reads the record and makes it this hub's. `noted` is the hub's note, and `earlier` this App's installation on the previous session.
     pub async fn open(site: Site, noted: &[Nominee], wake: Arc<Notify>, earlier: Option<&Self>) -> Result<Self> {
-        let mut record = Record::read(&site).await?;
+        let mut record = Record::claim(&site).await?;
         record.damage.drain(..).for_each(|damage| site.hub.event("RecordDamaged", damage));
         record.inventory.add(noted.iter().cloned());
         // Whoever wrote it may have stored a revision, and not got as far as the index.
@@ -105,7 +113,8 @@ impl Installation {
         }
         let earlier = earlier.filter(|earlier| record.uid.is_some() && earlier.record.uid == record.uid);
         Ok(Self {
-            inbox: Inbox::new(wake),
+            inbox: Inbox::new(wake.clone()),
+            kept_inbox: Inbox::new(wake),
             held: earlier.map(|earlier| earlier.held.clone()).unwrap_or_default(),
             unready_since: earlier.and_then(|earlier| earlier.unready_since),
             active: None,
@@ -123,12 +132,27 @@ impl Installation {
         self.record.littered = true;
     }
 
+    /// Whether the target has its record.
+    pub fn is_recorded(&self) -> bool {
+        self.record.uid.is_some()
+    }
+
+    /// Has the hub note the place, if the target has a record there.
+    pub async fn renew_note(&self) -> Result<()> {
+        if self.is_recorded() { self.record.note(&self.site).await } else { Ok(()) }
+    }
+
+    /// Takes note of the data that stays where the App has moved from. The next step stores and reports it.
+    pub fn note_kept_elsewhere(&mut self, kept: Vec<String>) {
+        self.record.history.kept_elsewhere.extend(kept);
+    }
+
     /// Whether it is at `site`, over the same session and as the same identity.
     pub fn is_at(&self, site: &Site) -> bool {
         let own = &self.site;
         own.api.same_as(&site.api)
-            && (&own.owner, &own.namespace, &own.slot, &own.kapp)
-                == (&site.owner, &site.namespace, &site.slot, &site.kapp)
+            && (&own.owner, &own.namespace, &own.slot, &own.kapp, own.delete_data)
+                == (&site.owner, &site.namespace, &site.slot, &site.kapp, site.delete_data)
     }
 
     /// Whether a revision has been deployed here in full.
@@ -197,7 +221,7 @@ impl Installation {
                 active.release.follow_settled();
             }
         }
-        self.cut_short = true;
+        (self.cut_short, self.record.is_verified) = (true, false);
         let verdict = loop {
             let refusal = self.select(options).await?;
             let Some(active) = &mut self.active else { break refusal.map(Verdict::Failed) };
@@ -275,6 +299,7 @@ impl Installation {
     async fn activate(&mut self, number: u32, revision: Arc<Revision>) -> Result<()> {
         let (site, record) = (&self.site, &mut self.record);
         let mut plan = Plan::new(&revision, site).await?;
+        record.verify(site).await?;
         // From here on the record describes this revision, so the earlier one must not be stepped again.
         self.outdated = true;
         takeover::run(&takeover::Purpose::Deploy(&plan), site, record).await?;
@@ -283,6 +308,9 @@ impl Installation {
         let run = record.history.begin(number, Timestamp::now());
         if earlier != Some(run) {
             self.unready_since = None;
+            // A revision that follows one whose prune was held is measured against the same objects.
+            let deployed = Some(record.inventory.deployed()).filter(|count| *count > 0);
+            record.history.objects_before = record.history.objects_before.or(deployed);
         }
         self.overdue = earlier == Some(run)
             && self.active.is_none()
@@ -327,6 +355,10 @@ impl Installation {
         let Some(active) = &self.active else { return Ok(Some(verdict)) };
         // A server takes a moment to heed a CRD or a role that was just applied, so one refusal proves nothing.
         let (number, in_doubt) = (active.number, active.release.attempts() == 1);
+        if active.held.is_some() && !active.release.is_applied() {
+            // The time that a person takes to approve is not the revision's.
+            self.unready_since = None;
+        }
         let late = self.overdue || self.unready_since.is_some_and(|since| since.elapsed() >= options.timeout);
         let timed = |verdict| match verdict {
             Verdict::Waiting(why) if late => Verdict::Failed(Failure::new(
@@ -363,7 +395,7 @@ impl Installation {
         let may_prune = applied && (!may_roll_back || entry.outcome == Outcome::Healthy);
         let pruned = match &mut self.active {
             Some(active) if may_prune && active.release.is_applied() => {
-                timed(active.prune(&self.site, options, &mut self.record).await?)
+                timed(active.prune(&self.site, options, &mut self.record, &self.kept_inbox).await?)
             }
             Some(active) if matches!(&verdict, Verdict::Failed(failure) if failure.reason == Reason::OwnershipConflict) =>
             {
@@ -404,6 +436,7 @@ impl Installation {
         for (number, parts) in self.record.history.surplus(options.history) {
             // A write that has failed may have landed.
             self.record.littered |= parts == 0;
+            self.record.verify(&self.site).await?;
             record::delete_revision(&self.site, number, parts).await?;
             self.record.history.revisions.retain(|entry| entry.number != number);
         }
@@ -455,6 +488,9 @@ impl Installation {
             warnings: unstored.then(warning).into_iter().chain(idle.cloned()).collect(),
             changes: history.changes.to_text(),
             inspection: active.map(|active| active.release.inspection()),
+            kept: self.record.inventory.kept().chain(history.kept_elsewhere.iter().cloned()).collect(),
+            held: active.and_then(|active| active.held.clone()),
+            objects_digest: self.record.inventory.names_digest(),
             attempts,
             is_settled,
             revision,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Planned;
-use crate::cluster::ObjectKey;
+use crate::{cluster::ObjectKey, digest::Digest, failure::abridge};
 
 /// An object that may exist, and the API version to look for it under.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,15 @@ pub(super) struct Entry {
     /// It was last rendered as never to be deleted, which the live object may not have been told.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
+    /// As the mark says, which someone may remove: it was there before, and holds more than the render.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+    /// Why it stays for the sake of data, once it has left the render.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<String>,
+    /// For a Secret that has left the render, a workload that used it with data that stays.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_by: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,7 +77,7 @@ impl Inventory {
         for planned in known {
             let entry = self.0.entry(planned.key.clone()).or_default();
             entry.api_version.clone_from(&planned.outline().api_version);
-            entry.keep = planned.outline().policy.keep;
+            (entry.keep, entry.kept, entry.used_by) = (planned.outline().policy.keep, None, None);
             entry.wanted.get_or_insert_with(|| planned.outline().content.clone());
         }
     }
@@ -83,6 +92,22 @@ impl Inventory {
     pub(super) fn nominees(&self, keep: impl Fn(&ObjectKey, &Entry) -> bool) -> Vec<Nominee> {
         let chosen = self.0.iter().filter(|(key, entry)| keep(key, entry));
         chosen.map(|(key, entry)| Nominee { key: key.clone(), api_version: entry.api_version.clone() }).collect()
+    }
+
+    /// How many objects the current revision has deployed.
+    pub(super) fn deployed(&self) -> usize {
+        self.0.values().filter(|entry| entry.wanted.is_some() && entry.applied.is_some()).count()
+    }
+
+    /// Each object that stays for the sake of data, and why.
+    pub(super) fn kept(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|(key, entry)| Some(abridge(&format!("{key} ({})", entry.kept.as_ref()?), 400)))
+    }
+
+    /// A digest of the names of the current revision's objects.
+    pub(super) fn names_digest(&self) -> String {
+        let wanted = self.0.iter().filter(|(_, entry)| entry.wanted.is_some());
+        Digest::of(wanted.flat_map(|(key, _)| [&key.group, &key.kind, &key.namespace, &key.name])).short(16)
     }
 
     /// A JSON list with one object on each line.

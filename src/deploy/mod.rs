@@ -12,24 +12,29 @@
 
 mod adopt;
 mod apply;
+mod data;
 mod displace;
 mod drift;
+mod fate;
 mod fields;
 mod flags;
 mod forecast;
 mod guard;
 mod health;
 mod history;
+mod holder;
 mod hooks;
 mod installation;
 mod inventory;
 mod kapp;
+mod mass_prune;
 mod options;
 mod order;
 mod output;
 mod owner;
 mod plan;
 mod policy;
+mod preexisting;
 #[cfg(test)]
 pub(crate) mod properties;
 mod record;
@@ -49,6 +54,7 @@ pub use adopt::managed_fields as adopted_fields;
 pub use drift::DriftReport;
 pub use forecast::{Difference, Effect, Forecast, Outlook};
 pub use history::Stamp;
+pub use holder::Holder;
 pub use installation::{Installation, Offer, Progress};
 pub use inventory::Nominee;
 pub use options::{LONGEST_RETRY, Options};
@@ -56,7 +62,7 @@ pub use output::Op;
 pub use owner::Owner;
 pub use revision::Revision;
 pub use seal::SealingKey;
-pub use site::{Hub, KappApp, Sibling, Site};
+pub use site::{Clearance, Hub, KappApp, Sibling, Site};
 pub use uninstall::Uninstall;
 
 use crate::failure::Failure;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    api::keys::{MANAGED_LABEL, MARK_PREFIX},
+    api::keys::{KEPT_ANNOTATION, MANAGED_LABEL, MARK_PREFIX},
     digest::Digest,
 };
 
@@ -61,6 +61,11 @@ impl Owner {
         object["metadata"]["annotations"][self.mark_key()].as_str().map(Mark::parse)
     }
 
+    /// As [`Self::mark_on`], or what is left of the mark on an object that this owner has kept for its data.
+    pub(super) fn mark_or_kept_on(&self, object: &Value) -> Option<Mark> {
+        self.mark_on(object).or_else(|| kept_mark(object).filter(|mark| mark.owner == self.title))
+    }
+
     /// The other owners' marks on `object`, with their keys.
     pub(super) fn others_on<'a>(&self, object: &'a Value) -> Vec<(&'a str, Mark)> {
         let mine = self.mark_key();
@@ -89,6 +94,7 @@ pub(super) struct Mark {
     /// The owner, for people.
     pub owner: String,
     /// A keyed digest of the content that it wants.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub content: String,
     /// Which of an AppSet's Apps wrote it.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -96,7 +102,7 @@ pub(super) struct Mark {
     /// The owner wants the object, but another owner holds it with other content.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub claim: bool,
-    /// The object is a Namespace that existed before.
+    /// The object existed before, and is a Namespace or holds more than the owner renders.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
     /// The run that a Helm hook belongs to.
@@ -105,6 +111,11 @@ pub(super) struct Mark {
 }
 
 impl Mark {
+    /// The value of [`KEPT_ANNOTATION`] that takes this mark's place.
+    pub(super) fn to_kept(&self) -> String {
+        serde_json::json!(Self { owner: self.owner.clone(), adopted: self.adopted, ..Self::default() }).to_string()
+    }
+
     /// A mark that does not parse still marks, and errs towards keeping the object.
     fn parse(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_else(|_| Self {
@@ -123,6 +134,14 @@ pub(super) fn marks(object: &Value) -> impl Iterator<Item = (&str, &str)> {
         .filter_map(|(key, text)| Some((key.as_str(), text.as_str()?)))
 }
 
+/// Who has kept `object` for its data, unless an owner has taken it up since.
+pub(super) fn kept_mark(object: &Value) -> Option<Mark> {
+    object["metadata"]["annotations"][KEPT_ANNOTATION]
+        .as_str()
+        .filter(|_| marks(object).next().is_none())
+        .map(Mark::parse)
+}
+
 /// The field manager of the owner whose mark has this key.
 pub(super) fn manager_of(mark_key: &str) -> String {
     format!("{MANAGER_PREFIX}{}", mark_key.trim_start_matches(MARK_PREFIX))
@@ -131,7 +150,7 @@ pub(super) fn manager_of(mark_key: &str) -> String {
 /// Removes marks, which a manifest has when it was exported from a cluster.
 pub(super) fn strip_marks(object: &mut Value) {
     if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-        annotations.retain(|key, _| !key.starts_with(MARK_PREFIX));
+        annotations.retain(|key, _| !key.starts_with(MARK_PREFIX) && key != KEPT_ANNOTATION);
     }
 }
 

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::api::keys;
 
+/// The sync options under which Argo CD does not delete an object by itself.
+const ARGO_KEEPS: [&str; 4] = ["Prune=false", "Delete=false", "Prune=confirm", "Delete=confirm"];
+
 /// What an object's annotations ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Policy {
@@ -15,6 +18,8 @@ pub(super) struct Policy {
     pub drift_disabled: bool,
     /// Never deleted.
     pub keep: bool,
+    /// Deleted even if it is a data object.
+    pub delete_data: bool,
     /// Created, never updated.
     pub if_absent: bool,
     /// Whether it is recreated when an immutable field changes, where it says so.
@@ -39,13 +44,14 @@ impl Policy {
     }
 
     fn from_keys(object: &Value, counts: impl Fn(&str, &str) -> bool) -> Self {
-        let says = |key: &str, wanted: &str| {
+        let values = |key: &str| {
             let value = |place: &str| object["metadata"][place][key].as_str().filter(|_| counts(place, key));
-            [value("annotations"), value("labels")]
-                .into_iter()
-                .flatten()
-                .any(|value| value.trim().eq_ignore_ascii_case(wanted))
+            [value("annotations"), value("labels")].into_iter().flatten()
         };
+        let says = |key: &str, wanted: &str| values(key).any(|value| value.trim().eq_ignore_ascii_case(wanted));
+        let is_kept_by_argo = values("argocd.argoproj.io/sync-options")
+            .flat_map(|options| options.split(','))
+            .any(|option| ARGO_KEEPS.iter().any(|keeps| option.trim().eq_ignore_ascii_case(keeps)));
         let always_replace = says(UPDATE_STRATEGY, "always-replace");
         Self {
             drift_disabled: [
@@ -57,7 +63,10 @@ impl Policy {
             .any(|key| says(key, "disabled")),
             keep: says(keys::PRUNE, "disabled")
                 || says("helm.sh/resource-policy", "keep")
-                || says(DELETE_STRATEGY, "orphan"),
+                || says(DELETE_STRATEGY, "orphan")
+                || says("kustomize.toolkit.fluxcd.io/prune", "disabled")
+                || is_kept_by_argo,
+            delete_data: says(keys::PRUNE, "enabled"),
             if_absent: says(keys::APPLY, "IfAbsent") || says(UPDATE_STRATEGY, "skip"),
             always_replace,
             replace: [("disabled", false), ("enabled", true)]
@@ -72,6 +81,7 @@ impl Policy {
         Self {
             drift_disabled: self.drift_disabled || live.drift_disabled,
             keep: self.keep || live.keep,
+            delete_data: self.delete_data || live.delete_data,
             if_absent: self.if_absent || live.if_absent,
             replace: self.replace.or(live.replace),
             always_replace: self.always_replace || live.always_replace,

@@ -38,7 +38,9 @@ fn record(input: &mut Input) -> Record {
     let row = |input: &mut Input| {
         let Nominee { key, api_version } = nominee(input);
         let (wanted, applied, baseline) = (maybe(input), maybe(input), maybe(input));
-        (key, Entry { api_version, wanted, applied, baseline, succeeded: input.any(), keep: input.any() })
+        let (succeeded, keep, adopted, kept, used_by) =
+            (input.any(), input.any(), input.any(), maybe(input), maybe(input));
+        (key, Entry { api_version, wanted, applied, baseline, succeeded, keep, adopted, kept, used_by })
     };
     let revision = |input: &mut Input| {
         json!({

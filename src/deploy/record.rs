@@ -8,7 +8,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
-    Revision, SealingKey, Site,
+    Holder, Revision, SealingKey, Site,
+    apply::{ONLY_IF_ABSENT, RACES},
     history::History,
     inventory::{Entry, Inventory},
 };
@@ -73,6 +74,13 @@ pub(super) struct Record {
     pub history: History,
     /// The index's UID, if it exists.
     pub uid: Option<String>,
+    /// When the index was created, as the server writes times.
+    pub created: Option<String>,
+    /// Whether the index has been read or written since the caller last waited, so that its holder is known.
+    pub is_verified: bool,
+    /// The index's resourceVersion.
+    version: Option<String>,
+    holder: Option<Holder>,
     /// What could not be read of it.
     pub damage: Vec<String>,
     /// The target may hold revisions that nothing lists: its history was dropped, or a write was cut short.
@@ -96,8 +104,57 @@ impl Record {
         }
         let (id, count) = inventory_parts(&index["data"]);
         let packed = read_parts(site, &config_maps(), &format!("i{id}"), count).await?;
-        let record = Self::decode(&index["data"], packed.as_deref(), &Binding::of(site));
-        Ok(Self { uid: index["metadata"]["uid"].as_str().map(str::to_owned), ..record })
+        let mut record = Self::decode(&index["data"], packed.as_deref(), &Binding::of(site));
+        record.observe(&index);
+        Ok(record)
+    }
+
+    fn observe(&mut self, index: &Value) {
+        [self.uid, self.version, self.created] = ["uid", "resourceVersion", "creationTimestamp"]
+            .map(|field| index["metadata"][field].as_str().map(str::to_owned));
+        self.holder = index["data"]["holder"].as_str().and_then(|text| serde_json::from_str(text).ok());
+        self.is_verified = true;
+    }
+
+    /// The holder to write. It fails if the record is another hub's.
+    pub(super) fn own_holder(&self, site: &Site) -> Result<Holder> {
+        let own = site.hub.holder();
+        // A record that names no holder is a hub's if the command line's key has not signed it.
+        let is_unsigned = self.uid.is_some() && self.holder.is_none() && self.history.run.is_none() && self.littered;
+        let holder = match is_unsigned && own == Holder::local(0) {
+            true => Err(own.refusal("it was written with another key, as by a hub")),
+            false => own.claim(self.holder.as_ref()),
+        };
+        holder.map_err(|failure| failure.at(describe(site, &config_maps(), &name(site))))
+    }
+
+    /// Makes a record that exists this hub's, and changes nothing else in it. It fails if the record is another hub's.
+    pub(super) async fn claim(site: &Site) -> Result<Self> {
+        for _ in 0..RACES {
+            let mut record = Self::read(site).await?;
+            let holder = record.own_holder(site)?;
+            if record.uid.is_none() || record.holder.as_ref() == Some(&holder) {
+                return Ok(record);
+            }
+            let patch =
+                json!({"metadata": {"resourceVersion": record.version}, "data": {"holder": json!(holder).to_string()}});
+            let path = format!("{}?fieldManager=hubcap", config_maps().path(&site.namespace, &name(site)));
+            match site.api.merge(&path, &patch).await {
+                Ok(index) => record.observe(&index),
+                Err(error) if error.is(409) || error.is_absence() => continue,
+                Err(error) => return Err(failed(&error, "writing", site, &config_maps(), &name(site))),
+            }
+            return Ok(record);
+        }
+        Err(keeps_changing(site))
+    }
+
+    /// Fails if another hub has taken the record. It comes before each batch of writes to the target.
+    pub(super) async fn verify(&mut self, site: &Site) -> Result<()> {
+        if self.uid.is_some() && !self.is_verified {
+            self.still_exists(site).await?;
+        }
+        Ok(())
     }
 
     /// What an index's `data` says. `packed` is the inventory's parts, joined, unless one is missing.
@@ -173,10 +230,17 @@ impl Record {
         })
     }
 
-    /// Whether the index that was read or written is still there.
-    pub(super) async fn still_exists(&self, site: &Site) -> Result<bool> {
-        let index = get(site, &config_maps(), &name(site)).await?;
-        Ok(index.is_some_and(|index| index["metadata"]["uid"].as_str() == self.uid.as_deref()))
+    /// Whether the index that was read or written is still there. It fails if another hub has taken the record.
+    pub(super) async fn still_exists(&mut self, site: &Site) -> Result<bool> {
+        let Some(index) = get(site, &config_maps(), &name(site)).await? else {
+            self.is_verified = true;
+            return Ok(false);
+        };
+        let mut found = Self::default();
+        found.observe(&index);
+        found.own_holder(site)?;
+        (self.version, self.holder, self.is_verified) = (found.version, found.holder, true);
+        Ok(found.uid == self.uid)
     }
 
     /// Tells the hub what lies outside the record's namespace.
@@ -199,8 +263,7 @@ impl Record {
             let count = write_parts(site, &config_maps(), &format!("i{id}"), &packed).await?;
             parts = (id, count);
         }
-        let index = put(site, &config_maps(), &name(site), json!({"data": data})).await?;
-        self.uid = index["metadata"]["uid"].as_str().map(str::to_owned);
+        self.write_index(site, data).await?;
         self.mark_stored();
 
         let old = std::mem::replace(&mut self.parts, parts);
@@ -208,6 +271,23 @@ impl Record {
             delete_parts(site, &config_maps(), &format!("i{}", old.0), old.1).await?;
         }
         Ok(())
+    }
+
+    /// Writes over no other state than the one whose holder is known.
+    async fn write_index(&mut self, site: &Site, mut data: Value) -> Result<()> {
+        for _ in 0..RACES {
+            data["holder"] = json!(site.hub.holder().claim(self.holder.as_ref())?).to_string().into();
+            let version = self.version.as_deref().unwrap_or(ONLY_IF_ABSENT);
+            let index = json!({"metadata": {"resourceVersion": version}, "data": data});
+            match put(site, &config_maps(), &name(site), index).await? {
+                Some(index) => {
+                    self.observe(&index);
+                    return Ok(());
+                }
+                None => drop(self.still_exists(site).await?),
+            }
+        }
+        Err(keeps_changing(site))
     }
 
     /// Deletes the revisions that the history does not list. Where that is forbidden, they wait for the uninstall.
@@ -234,7 +314,8 @@ impl Record {
     }
 
     /// Deletes the record, the index last.
-    pub(super) async fn delete(&self, site: &Site) -> Result<()> {
+    pub(super) async fn delete(&mut self, site: &Site) -> Result<()> {
+        self.verify(site).await?;
         let name = name(site);
         for resource in [secrets(), config_maps()] {
             // A list also finds the parts of a write that was cut short.
@@ -365,10 +446,12 @@ async fn remove(site: &Site, resource: &Resource, name: &str) -> Result<()> {
     deleted.map(drop).map_err(|error| failed(&error, "deleting", site, resource, name))
 }
 
-async fn put(site: &Site, resource: &Resource, object_name: &str, mut object: Value) -> Result<Value> {
+/// `None` means that `object` names a resourceVersion, and the server has another.
+async fn put(site: &Site, resource: &Resource, object_name: &str, mut object: Value) -> Result<Option<Value>> {
     object["apiVersion"] = "v1".into();
     object["kind"] = resource.kind.as_str().into();
-    object["metadata"] = json!({"name": object_name, "labels": {RECORD_LABEL: name(site)}});
+    object["metadata"]["name"] = object_name.into();
+    object["metadata"]["labels"] = json!({RECORD_LABEL: name(site)});
     let path = resource.path(&site.namespace, object_name);
     let write = || site.api.apply(&path, "fieldManager=hubcap&force=true", &object);
     let written = match write().await {
@@ -383,7 +466,14 @@ async fn put(site: &Site, resource: &Resource, object_name: &str, mut object: Va
         }
         written => written,
     };
-    written.map_err(|error| failed(&error, "writing", site, resource, object_name))
+    match written {
+        Err(error) if error.is(409) && object["metadata"]["resourceVersion"].is_string() => Ok(None),
+        written => written.map(Some).map_err(|error| failed(&error, "writing", site, resource, object_name)),
+    }
+}
+
+fn keeps_changing(site: &Site) -> Failure {
+    Failure::new(Reason::RecordFailed, "it keeps changing").at(describe(site, &config_maps(), &name(site)))
 }
 
 fn describe(site: &Site, resource: &Resource, name: &str) -> String {

@@ -163,6 +163,7 @@ impl Release {
             if turns.is_empty() {
                 return Ok(Pause::Idle);
             }
+            record.verify(site).await?;
             let Record { inventory, history, .. } = record;
             let (stamp, changes) = (history.stamp.as_ref(), &mut history.changes);
             let take =

@@ -1,61 +1,61 @@
 //! Deleting what an inventory nominates: for pruning, and for the uninstall.
 //!
-//! An object is deleted only if it carries our mark and nobody else's, allows it, and holds nothing.
-//! It leaves the inventory only once it is gone or no longer ours.
+//! An object leaves the inventory only once it is gone or no longer ours. Data that a prune keeps stays listed.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
     Nominee, REQUESTS_PER_APP, Site, Verdict,
-    apply::{RACES, preconditions, without_values},
-    fields, guard, health,
-    kapp::{annotations::DELETE_STRATEGY, labels::APP_LABEL},
+    apply::{RACES, without_values},
+    data::{self, CLAIM, DataCheck, Uses},
+    fate::{Fate, Found, Judge, find},
+    health,
+    inventory::{Entry, Inventory},
     list_failures, list_waits,
-    order::{self, CRD, Change, Gate, Graph, Node, Rules, SECRET},
+    order::{self, Change, Gate, Graph, Node, Rules, SECRET},
     output::Op,
-    owner::Mark,
-    plan::is_addressable,
     policy::Policy,
     record::Record,
     siblings,
 };
 use crate::{
-    api::{Reason, keys::MANAGED_LABEL},
-    cluster::{ApiError, ObjectKey, Resource},
+    api::Reason,
+    cluster::ObjectKey,
     failure::{Failure, Result},
     retry::Backoff,
 };
-
-/// A live object, cut down to what its deletion needs.
-pub(super) struct Found {
-    resource: Arc<Resource>,
-    pub live: Value,
-}
-
-/// What the record knows of an object.
-#[derive(Clone, Copy, Default)]
-struct Past {
-    /// It was rendered as never to be deleted.
-    keep: bool,
-    /// No apply of it has succeeded.
-    untouched: bool,
-}
 
 struct Doomed {
     nominee: Nominee,
     rules: Rules,
     /// Its state, if that was read a moment ago.
     found: Option<Found>,
+    /// It did not exist when all were first read.
+    is_absent: bool,
     /// `None` until it has been tried.
     verdict: Option<Verdict>,
 }
 
+/// Why objects leave their App.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    /// The revision no longer has them.
+    Prune,
+    /// The same, under `removal.policy: Orphan`, so that none is deleted.
+    Orphan,
+    Uninstall,
+}
+
 /// The deletion of a set of objects, in order.
 pub(super) struct Removal {
+    pub cause: Cause,
     items: Vec<Doomed>,
     graph: Option<Graph>,
     /// The UIDs of objects that this App has deployed anew from another place.
@@ -66,15 +66,16 @@ pub(super) struct Removal {
 }
 
 impl Removal {
-    pub(super) fn new(nominees: Vec<Nominee>, spare: HashSet<String>) -> Self {
-        let doomed = |nominee| Doomed { nominee, rules: Rules::default(), found: None, verdict: None };
+    pub(super) fn new(cause: Cause, nominees: Vec<Nominee>, spare: HashSet<String>) -> Self {
+        let doomed =
+            |nominee| Doomed { nominee, rules: Rules::default(), found: None, is_absent: false, verdict: None };
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
-        Self { items: nominees.into_iter().map(doomed).collect(), graph: None, spare, backoff, wake: None }
+        Self { cause, items: nominees.into_iter().map(doomed).collect(), graph: None, spare, backoff, wake: None }
     }
 
     /// The removal of just those of `stale` that a change rule puts before the applies.
     pub(super) async fn before(wanted: &[Node<'_>], stale: Vec<Nominee>, site: &Site) -> Result<Self> {
-        let mut removal = Self::new(stale, HashSet::new());
+        let mut removal = Self::new(Cause::Prune, stale, HashSet::new());
         removal.survey(site).await?;
         let mut first = order::tied(wanted, &removal.nodes(), true).into_iter();
         removal.items.retain(|_| first.next() == Some(true));
@@ -83,11 +84,15 @@ impl Removal {
 
     /// The removal of just those of `stale` that another owner has claimed, which hands them over.
     pub(super) async fn claimed(stale: Vec<Nominee>, site: &Site) -> Result<Self> {
-        let mut removal = Self::new(stale, HashSet::new());
+        let mut removal = Self::new(Cause::Prune, stale, HashSet::new());
         removal.survey(site).await?;
         let is_claimed = |found: &Found| site.owner.others_on(&found.live).iter().any(|(_, mark)| mark.claim);
         removal.items.retain(|item| item.found.as_ref().is_some_and(is_claimed));
         Ok(removal)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.items.is_empty()
     }
 
     /// An object that a change rule keeps until one of `unready` is ready.
@@ -129,7 +134,7 @@ impl Removal {
         for (item, result) in self.items.iter_mut().zip(results) {
             match result {
                 Ok(Some(found)) => (item.rules, item.found) = (Rules::of(&found.live).unwrap_or_default(), Some(found)),
-                Ok(None) => item.verdict = Some(Verdict::Done),
+                Ok(None) => (item.is_absent, item.verdict) = (true, Some(Verdict::Done)),
                 Err(failure) if failure.is_outage() => return Err(failure),
                 Err(_) => {}
             }
@@ -143,6 +148,9 @@ impl Removal {
             return Ok(self.verdict());
         }
         let open: Vec<_> = self.items.iter().filter(|item| !item.is_done()).map(|item| item.nominee.clone()).collect();
+        if !open.is_empty() {
+            record.verify(site).await?;
+        }
         // Two siblings that leave at once must not each leave a shared object to the other.
         let shared = open.iter().any(|nominee| nominee.key.namespace != site.namespace)
             || !siblings::concerned(site, &open).is_empty();
@@ -150,12 +158,7 @@ impl Removal {
         let conceded = siblings::still_listed(site, &siblings::concerned(site, &open), &open).await?;
 
         let swept = self.sweep(site, record, &conceded).await;
-        for item in &mut self.items {
-            item.found = None;
-            if item.is_done() {
-                record.inventory.0.remove(&item.nominee.key);
-            }
-        }
+        self.items.iter_mut().for_each(|item| item.found = None);
         swept?;
         let verdict = self.verdict();
         self.wake = (verdict != Verdict::Done).then(|| Instant::now() + self.backoff.delay());
@@ -164,7 +167,19 @@ impl Removal {
 
     /// Takes each object in its turn: deletes it, or leaves it to a sibling if it is `conceded`.
     async fn sweep(&mut self, site: &Site, record: &mut Record, conceded: &HashSet<ObjectKey>) -> Result<()> {
-        let graph = self.take_graph(site).await?;
+        let (graph, data) = (self.take_graph(site).await?, DataCheck::default());
+        let found = self.items.iter().filter_map(|item| Some((&item.nominee.key, &item.found.as_ref()?.live)));
+        let leaving = found.filter(|(_, live)| site.owner.mark_or_kept_on(live).is_some()).collect();
+        if note_needed_secrets(site, self.cause, &data, &leaving, &mut record.inventory).await? && record.uid.is_some()
+        {
+            // The workloads go first, and nothing else tells afterwards.
+            record.save(site).await?;
+        }
+        for item in self.items.iter().filter(|item| item.is_absent) {
+            note(record, &item.nominee.key, Outcome::Left(Op::Delete));
+        }
+        let (going, recorded) = (HashSet::new(), record.created.clone());
+        let judge = &Judge { site, data: &data, going: &going, recorded: recorded.as_deref() };
         let mut tried = vec![false; self.items.len()];
         loop {
             // A stage is over only when its objects are gone: what follows may be what they need to go.
@@ -182,18 +197,15 @@ impl Removal {
             let mut turns = Vec::new();
             for (index, item) in self.items.iter_mut().enumerate() {
                 if open[index] && !item.is_done() && !std::mem::replace(&mut tried[index], true) {
-                    let entry = record.inventory.0.get(&item.nominee.key);
-                    // Without the record there is only the hub's note, which does not say what was applied.
-                    let past = entry.map_or_else(Past::default, |entry| Past {
-                        keep: entry.keep,
-                        untouched: entry.applied.is_none() && record.uid.is_some(),
-                    });
-                    let (nominee, found, spare) = (item.nominee.clone(), item.found.take(), &self.spare);
-                    turns.push(async move {
-                        let mut done = None;
-                        let result = Box::pin(remove(site, &nominee, found, past, spare, &mut done)).await;
-                        (index, result, done)
-                    });
+                    let turn = Turn {
+                        entry: record.inventory.0.get(&item.nominee.key).cloned().unwrap_or_default(),
+                        is_recorded: record.uid.is_some(),
+                        nominee: item.nominee.clone(),
+                        cause: self.cause,
+                        spare: &self.spare,
+                    };
+                    let found = item.found.take();
+                    turns.push(async move { (index, Box::pin(turn.take(judge, found)).await) });
                 }
             }
             if turns.is_empty() {
@@ -201,19 +213,16 @@ impl Removal {
                 return Ok(());
             }
             let results: Vec<_> = stream::iter(turns).buffer_unordered(REQUESTS_PER_APP).collect().await;
-            for (index, result, done) in results {
-                if let Some(op) = done {
-                    record.history.changes.note(op, &self.items[index].nominee.key);
-                    site.hub.changed(op, &self.items[index].nominee.key);
-                }
-                let verdict = match result {
+            for (index, result) in results {
+                let item = &mut self.items[index];
+                item.verdict = Some(match result {
+                    Ok(outcome) => note(record, &item.nominee.key, outcome),
                     Err(failure) if failure.is_outage() => return Err(failure),
-                    result => result.unwrap_or_else(Verdict::Failed),
-                };
-                if verdict == Verdict::Done {
+                    Err(failure) => Verdict::Failed(failure),
+                });
+                if item.is_done() {
                     self.backoff.reset();
                 }
-                self.items[index].verdict = Some(verdict);
             }
         }
     }
@@ -257,132 +266,148 @@ impl Doomed {
     }
 }
 
-/// The live object. `None` only when the cluster says that it, or its whole kind, does not exist.
-pub(super) async fn find(site: &Site, Nominee { key, api_version }: &Nominee) -> Result<Option<Found>> {
-    let look = || async {
-        let Some(resource) = site.api.resource_in_group(api_version, &key.kind).await? else { return Ok(None) };
-        // An edited inventory could name one object under another's key, to slip past the guards.
-        if resource.key(&key.namespace, &key.name) != *key
-            || !resource.stored
-            || !is_addressable(key)
-            || (resource.namespaced && key.namespace.is_empty())
-        {
-            return Ok(None);
-        }
-        let live = site
-            .api
-            .get(&resource, &key.namespace, &key.name)
-            .await
-            .inspect_err(|_| site.api.forget(&resource.api_version))?;
-        Ok::<_, ApiError>(live.map(|mut live| {
-            if key.group_kind() != CRD {
-                // A refusal may quote them, and is cleared of them.
-                let values = (key.group_kind() == SECRET).then_some(&live["data"]);
-                live = json!({"type": live["type"], "metadata": live["metadata"], "data": values});
-            }
-            Found { resource, live }
-        }))
-    };
-    let found = match look().await {
-        // Discovery was out of date.
-        Err(error) if error.is(404) => look().await,
-        found => found,
-    };
-    found.map_err(|error| error.failure(Reason::DeleteFailed, format!("looking for {key}")))
-}
-
-/// Why an object that is ours alone is not deleted, if it is not. `keep` is what the record says.
-pub(super) async fn objection(
+/// Notes in the inventory which of the `leaving` Secrets a leaving workload has used with data that stays.
+///
+/// Returns whether that is news.
+pub(super) async fn note_needed_secrets(
     site: &Site,
-    key: &ObjectKey,
-    live: &Value,
-    keep: bool,
-    mark: &Mark,
-    going: &HashSet<ObjectKey>,
-) -> Result<Option<String>> {
-    if keep || Policy::of(live).keep {
-        return Ok(Some("it is marked never to be deleted".into()));
-    }
-    guard::objection(site, key, live, mark, going).await
-}
-
-/// `done` is set to what was done to the object, even if that has yet to take effect.
-async fn remove(
-    site: &Site,
-    nominee: &Nominee,
-    mut found: Option<Found>,
-    Past { keep, untouched }: Past,
-    spare: &HashSet<String>,
-    done: &mut Option<Op>,
-) -> Result<Verdict> {
-    let key = &nominee.key;
-    for _ in 0..RACES {
-        if found.is_none() {
-            found = match find(site, nominee).await {
-                // Otherwise one object that the identity may not touch would block the App for ever.
-                Err(failure) if untouched && failure.reason == Reason::Forbidden => {
-                    site.hub
-                        .event("Forgotten", format!("{key} is not known to have been applied, and is left: {failure}"));
-                    None
-                }
-                found => found?,
-            };
-        }
-        let Some(Found { resource, live }) = found.take() else { return Ok(Verdict::Done) };
-        let spared = live["metadata"]["uid"].as_str().is_some_and(|uid| spare.contains(uid));
-        let Some(mark) = site.owner.mark_on(&live).filter(|_| !spared) else { return Ok(Verdict::Done) };
-        let shared = !site.owner.others_on(&live).is_empty();
-        if live["metadata"]["deletionTimestamp"].is_string() && !shared {
-            return Ok(Verdict::Waiting(health::terminating(&live)));
-        }
-        let objection = if shared { None } else { objection(site, key, &live, keep, &mark, &HashSet::new()).await? };
-
-        let path = resource.path(&key.namespace, &key.name);
-        let outcome = if shared || objection.is_some() {
-            let path = format!("{path}?fieldManager={}", site.owner.manager());
-            site.api.merge(&path, &departure(site, &live, shared)).await.map(|_| true)
-        } else {
-            site.api.delete(&path, &live["metadata"]).await
+    cause: Cause,
+    data: &DataCheck,
+    leaving: &HashMap<&ObjectKey, &Value>,
+    inventory: &mut Inventory,
+) -> Result<bool> {
+    let mut is_news = false;
+    for (&key, &live) in leaving {
+        let beside = |kind: &str, name: &str| ObjectKey {
+            group: String::new(),
+            kind: kind.into(),
+            namespace: key.namespace.clone(),
+            name: name.into(),
         };
-        if outcome.is_ok() {
-            *done = Some(if shared || objection.is_some() { Op::Orphan } else { Op::Delete });
+        let uses = Uses::of(key, live);
+        let mut secrets: Vec<_> = uses.secrets.iter().map(|name| beside(SECRET.1, name)).collect();
+        secrets.retain(|secret| leaving.get(secret).is_some_and(|live| !Policy::of(live).delete_data));
+        if secrets.is_empty() {
+            continue;
         }
-        match outcome {
-            Ok(true) => {
-                objection.into_iter().for_each(|why| site.hub.event("Kept", format!("{key} stays: {why}")));
-                return Ok(Verdict::Done);
+        let stays = |claim: ObjectKey| match (leaving.get(&claim), inventory.0.get(&claim)) {
+            (Some(live), entry) => {
+                !data::is_asked_for(site, live) || Policy::of(live).keep || entry.is_some_and(|entry| entry.keep)
             }
-            Ok(false) => {}
-            Err(error) if error.is(409) || error.is_absence() => {}
-            Err(error) => {
-                let Failure { reason, message } = error.failure(Reason::DeleteFailed, format!("deleting {key}"));
-                return Err(Failure::new(reason, without_values(&message, [&live])));
+            (None, entry) => {
+                !site.delete_data && (cause == Cause::Uninstall || entry.is_some_and(|it| it.kept.is_some()))
+            }
+        };
+        if (uses.leaves_claims && !site.delete_data)
+            || uses.claims.iter().any(|name| stays(beside(CLAIM, name)))
+            || data.objection(site, key, live).await?.is_some()
+        {
+            for secret in secrets {
+                if let Some(entry) = inventory.0.get_mut(&secret).filter(|entry| entry.used_by.is_none()) {
+                    (entry.used_by, is_news) = (Some(key.to_string()), true);
+                    // Data that stays despite `deleteData` is marked never to be deleted, which holds for this too.
+                    entry.keep |= site.delete_data;
+                }
             }
         }
     }
-    Err(Failure::new(Reason::DeleteFailed, format!("deleting {key}: it keeps changing")))
+    Ok(is_news)
 }
 
-/// The patch that takes our mark and our field manager off an object and leaves its content.
-fn departure(site: &Site, live: &Value, shared: bool) -> Value {
-    let manager = site.owner.manager();
-    let mut entries: Vec<_> =
-        fields::managers(live).filter(|entry| entry["manager"] != manager.as_str()).cloned().collect();
-    if entries.is_empty() {
-        // An empty list would mean "no change".
-        entries.push(json!({}));
-    }
-    let mut metadata = preconditions(live);
-    metadata["managedFields"] = entries.into();
-    metadata["annotations"][site.owner.mark_key()] = Value::Null;
-    if !shared {
-        metadata["labels"][MANAGED_LABEL] = Value::Null;
-        if live["metadata"]["labels"][APP_LABEL].is_string()
-            && live["metadata"]["annotations"][DELETE_STRATEGY] == "orphan"
-        {
-            metadata["labels"][APP_LABEL] = Value::Null;
-            metadata["labels"]["kapp.k14s.io/orphaned"] = "".into();
+/// What has come of one object's turn.
+enum Outcome {
+    /// It is gone or no longer ours, in this turn or an earlier one that was cut short.
+    Left(Op),
+    /// It is not this App's to remove.
+    Foreign,
+    /// It stays for the sake of data, for this reason.
+    Kept(String),
+    /// It has been deleted, and what it waits for.
+    Terminating(String),
+}
+
+/// Enters an outcome into the inventory and the run's changes.
+fn note(record: &mut Record, key: &ObjectKey, outcome: Outcome) -> Verdict {
+    let Record { inventory, history, .. } = record;
+    // The baseline goes when the change is noted. So it is noted once, even if the turn that made it was dropped.
+    let is_unnoted = inventory.0.get_mut(key).is_some_and(|entry| entry.baseline.take().is_some());
+    let (op, verdict) = match outcome {
+        Outcome::Terminating(why) => (Some(Op::Delete), Verdict::Waiting(why)),
+        Outcome::Kept(why) => {
+            inventory.0.entry(key.clone()).and_modify(|entry| (entry.applied, entry.kept) = (None, Some(why)));
+            (Some(Op::Orphan), Verdict::Done)
         }
+        Outcome::Left(op) => (inventory.0.remove(key).map(|_| op), Verdict::Done),
+        Outcome::Foreign => (inventory.0.remove(key).and(None), Verdict::Done),
+    };
+    op.filter(|_| is_unnoted).into_iter().for_each(|op| history.changes.note(op, key));
+    verdict
+}
+
+/// One object's turn.
+struct Turn<'a> {
+    nominee: Nominee,
+    entry: Entry,
+    /// Without the record there is only the hub's note, which does not say what was applied.
+    is_recorded: bool,
+    cause: Cause,
+    spare: &'a HashSet<String>,
+}
+
+impl Turn<'_> {
+    async fn take(self, judge: &Judge<'_>, mut found: Option<Found>) -> Result<Outcome> {
+        let (site, key) = (judge.site, &self.nominee.key);
+        for _ in 0..RACES {
+            if found.is_none() {
+                found = match find(site, &self.nominee).await {
+                    // Otherwise one object that the identity may not touch would block the App for ever.
+                    Err(failure)
+                        if failure.reason == Reason::Forbidden && self.is_recorded && self.entry.applied.is_none() =>
+                    {
+                        let message = format!("{key} is not known to have been applied, and is left: {failure}");
+                        site.hub.event("Forgotten", message);
+                        return Ok(Outcome::Foreign);
+                    }
+                    found => found?,
+                };
+            }
+            let Some(found) = found.take() else { return Ok(Outcome::Left(Op::Delete)) };
+            let live = &found.live;
+            if live["metadata"]["uid"].as_str().is_some_and(|uid| self.spare.contains(uid)) {
+                return Ok(Outcome::Foreign);
+            }
+            let Some(mark) = site.owner.mark_or_kept_on(live) else { return Ok(Outcome::Left(Op::Orphan)) };
+            let other = site.owner.others_on(live).pop().map(|(_, other)| other.owner);
+            let fate = match self.cause {
+                _ if live["metadata"]["deletionTimestamp"].is_string() && other.is_none() => {
+                    return Ok(Outcome::Terminating(health::terminating(live)));
+                }
+                Cause::Orphan => other.map_or(Fate::Orphan("removal.policy is Orphan".into()), Fate::Shared),
+                Cause::Prune | Cause::Uninstall => judge.fate(key, &found, &mark, &self.entry).await?,
+            };
+            let is_done = match fate.carry_out(site, key, &found, &mark, self.cause == Cause::Prune).await {
+                Ok(is_done) => is_done,
+                Err(error) if error.is(409) || error.is_absence() => continue,
+                Err(error) => {
+                    let Failure { reason, message } = error.failure(Reason::DeleteFailed, format!("deleting {key}"));
+                    return Err(Failure::new(
+                        reason,
+                        without_values(&message, [live].into_iter().filter(|_| key.group_kind() == SECRET)),
+                    ));
+                }
+            };
+            let op = if fate == Fate::Delete { Op::Delete } else { Op::Orphan };
+            if self.entry.kept.is_none() || op == Op::Delete {
+                site.hub.changed(op, key);
+                let why = fate.reason().filter(|_| !matches!(fate, Fate::Shared(_)));
+                why.into_iter().for_each(|why| site.hub.event("Kept", format!("{key} stays: {why}")));
+            }
+            match fate {
+                Fate::KeepData(why) => return Ok(Outcome::Kept(why)),
+                _ if is_done => return Ok(Outcome::Left(op)),
+                _ => {}
+            }
+        }
+        Err(Failure::new(Reason::DeleteFailed, format!("deleting {key}: it keeps changing")))
     }
-    json!({"metadata": metadata})
 }

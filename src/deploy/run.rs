@@ -1,20 +1,28 @@
 //! The deploy of one revision, phase by phase: first hooks, objects, last hooks, pruning.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 
 use super::{
-    Nominee, Options, Revision, Site, Verdict,
+    Clearance, Nominee, Options, Revision, Site, Verdict,
     history::{Occasion, Phase},
     hooks::Hooks,
+    mass_prune,
     order::CRD,
     plan::Planned,
     record::Record,
     release::{Pause, Release},
-    removal::Removal,
+    removal::{Cause, Removal},
 };
-use crate::{cluster::ObjectKey, failure::Result};
+use crate::{
+    api::PendingRemoval,
+    cluster::{Inbox, ObjectKey, Subscription},
+    failure::Result,
+};
 
 /// The revision that is on the target, or on its way.
 pub(super) struct Active {
@@ -22,6 +30,10 @@ pub(super) struct Active {
     pub revision: Arc<Revision>,
     pub release: Release,
     pub warnings: Vec<String>,
+    /// A prune that waits for the AppSet.
+    pub held: Option<PendingRemoval>,
+    /// The kept data that has been looked at. It is watched, for when it is deleted or annotated to be.
+    kept: HashMap<ObjectKey, Option<Subscription>>,
     /// The versions of versioned objects that are not to be pruned.
     retained: HashSet<ObjectKey>,
     all_hooks: Vec<Planned>,
@@ -40,7 +52,8 @@ impl Active {
         retained: HashSet<ObjectKey>,
         warnings: Vec<String>,
     ) -> Self {
-        Self { number, revision, release, warnings, retained, all_hooks, hooks: None, removal: None, released: false }
+        let (held, kept, hooks, removal) = (None, HashMap::new(), None, None);
+        Self { number, revision, release, warnings, held, kept, retained, all_hooks, hooks, removal, released: false }
     }
 
     /// Takes the run as far as it goes now, short of pruning. The verdict counts only when the pause is `Idle`.
@@ -84,17 +97,22 @@ impl Active {
 
     async fn prepare(&mut self, site: &Site, record: &mut Record) -> Result<Verdict> {
         if self.hooks.is_none() {
-            let removal = match &mut self.removal {
-                Some(removal) => removal,
-                None => {
-                    let wanted: Vec<_> = self.release.objects().map(Planned::node).collect();
-                    let removal = Removal::before(&wanted, self.stale(record), site).await?;
-                    self.removal.insert(removal)
+            if self.removal.is_none() {
+                let wanted: Vec<_> = self.release.objects().map(Planned::node).collect();
+                let mut removal = Removal::before(&wanted, self.stale(record), site).await?;
+                if !removal.is_empty() {
+                    let Some(cause) = self.ask_to_prune(site, record) else {
+                        return Ok(Verdict::Waiting("its AppSet to allow a prune that must come first".into()));
+                    };
+                    removal.cause = cause;
                 }
-            };
-            match removal.step(site, record).await? {
-                Verdict::Done => {}
-                verdict => return Ok(verdict),
+                self.removal = Some(removal);
+            }
+            if let Some(removal) = &mut self.removal {
+                match removal.step(site, record).await? {
+                    Verdict::Done => {}
+                    verdict => return Ok(verdict),
+                }
             }
         }
         self.run_hooks("pre", site, record).await
@@ -113,22 +131,61 @@ impl Active {
             .await
     }
 
-    /// Deletes what the revision no longer has.
-    pub(super) async fn prune(&mut self, site: &Site, options: &Options, record: &mut Record) -> Result<Verdict> {
-        if self.removal.is_none() {
-            let stale = self.stale(record);
-            self.removal = (!stale.is_empty()).then(|| Removal::new(stale, self.release.uids()));
+    /// How the objects that the revision no longer has may be removed. `None` while its AppSet holds that back.
+    fn ask_to_prune(&mut self, site: &Site, record: &Record) -> Option<Cause> {
+        let (history, stale) = (&record.history, self.stale(record));
+        let action = mass_prune::describe(&stale, &record.inventory, history.objects_before.unwrap_or_default());
+        let request =
+            action.zip(history.run).map(|(action, run)| PendingRemoval { id: format!("prune-{}", run.id), action });
+        let clearance = request.as_ref().map_or(Clearance::Delete, |request| site.hub.clearance(request));
+        self.held = request.filter(|_| clearance == Clearance::Wait);
+        match clearance {
+            Clearance::Wait => None,
+            Clearance::Delete => Some(Cause::Prune),
+            Clearance::Orphan => Some(Cause::Orphan),
         }
-        let Some(removal) = &mut self.removal else { return Ok(Verdict::Done) };
+    }
+
+    /// Deletes what the revision no longer has. `inbox` has the news of the data that is kept.
+    pub(super) async fn prune(
+        &mut self,
+        site: &Site,
+        options: &Options,
+        record: &mut Record,
+        inbox: &Arc<Inbox>,
+    ) -> Result<Verdict> {
+        if self.removal.is_none() {
+            let Some(cause) = self.ask_to_prune(site, record) else { return Ok(Verdict::Done) };
+            let (changed, mut stale) = (inbox.take(), self.stale(record));
+            let is_due = |key: &ObjectKey| changed.contains_key(key) || !self.kept.contains_key(key);
+            stale.extend(record.inventory.nominees(|key, entry| entry.kept.is_some() && is_due(key)));
+            self.removal = (!stale.is_empty()).then(|| Removal::new(cause, stale, self.release.uids()));
+        }
+        let Some(removal) = &mut self.removal else {
+            record.history.objects_before = None;
+            return Ok(Verdict::Done);
+        };
         let unready: Vec<_> = self.release.unready(options).map(Planned::node).collect();
         if let Some(key) = removal.held_by(&unready, site).await? {
             return Ok(Verdict::Waiting(format!("the deletion of {key}: a change rule holds it back")));
         }
         let verdict = removal.step(site, record).await?;
         if verdict == Verdict::Done {
-            self.removal = None;
+            (self.removal, record.history.objects_before) = (None, None);
+            self.watch_kept(site, record, inbox).await;
         }
         Ok(verdict)
+    }
+
+    async fn watch_kept(&mut self, site: &Site, record: &Record, inbox: &Arc<Inbox>) {
+        self.kept.retain(|key, _| record.inventory.0.contains_key(key));
+        let unwatched = record.inventory.nominees(|key, entry| entry.kept.is_some() && !self.kept.contains_key(key));
+        for Nominee { key, api_version } in unwatched {
+            let resource = site.api.resource_in_group(&api_version, &key.kind).await.ok().flatten();
+            let subscription = resource.map(|resource| site.api.subscribe(&resource, &key, inbox));
+            subscription.iter().for_each(Subscription::follow);
+            self.kept.insert(key, subscription);
+        }
     }
 
     /// Gives up what the revision no longer has and another owner waits for. Two that swap objects need that.
@@ -136,8 +193,11 @@ impl Active {
         Removal::claimed(self.stale(record), site).await?.step(site, record).await.map(drop)
     }
 
+    /// What the revision no longer has, apart from the data that is kept.
     fn stale(&self, record: &Record) -> Vec<Nominee> {
-        stale(&self.revision, &self.retained, self.release.objects().chain(&self.all_hooks), record)
+        let mut stale = stale(&self.revision, &self.retained, self.release.objects().chain(&self.all_hooks), record);
+        stale.retain(|nominee| record.inventory.0[&nominee.key].kept.is_none());
+        stale
     }
 
     /// Tries what has failed again at once.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
-use super::{Nominee, Op, Owner, SealingKey};
+use super::{Holder, Nominee, Op, Owner, SealingKey};
 use crate::{
+    api::PendingRemoval,
     cluster::{Api, ObjectKey},
     failure::Result,
 };
@@ -24,6 +25,8 @@ pub struct Site {
     pub slot: String,
     /// Whether a missing `namespace` is created.
     pub create_namespace: bool,
+    /// Whether data objects are deleted like any other.
+    pub delete_data: bool,
     /// The kapp app to take over, if there is one in `namespace`.
     pub kapp: Option<KappApp>,
     /// The hub's key.
@@ -66,8 +69,27 @@ pub struct Sibling {
     pub leaving: bool,
 }
 
+/// What an App may do about a removal that counts towards its AppSet's limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Clearance {
+    /// Nothing yet.
+    Wait,
+    /// Carry it out.
+    Delete,
+    /// Let go of the objects, and leave them as they are.
+    Orphan,
+}
+
 /// The hub, as one App at one site sees it.
 pub trait Hub: Send + Sync {
+    /// Who it is, for the record.
+    fn holder(&self) -> Holder;
+
+    /// What may be done about `removal` now. Only an AppSet holds one back.
+    fn clearance(&self, _removal: &PendingRemoval) -> Clearance {
+        Clearance::Delete
+    }
+
     /// Notes that the App deploys here, with these objects outside the record's namespace. It comes before any write.
     fn note(&self, outside: Vec<Nominee>) -> BoxFuture<'_, Result<()>>;
 

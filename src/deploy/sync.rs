@@ -11,6 +11,7 @@ use super::{
     kapp::annotations::Role,
     order::JOB,
     output::Op,
+    owner::Mark,
     plan::Planned,
     policy::Policy,
 };
@@ -89,8 +90,8 @@ impl Turn {
             return unchanged(Finding::Discovered, None);
         };
         let ignored = options.ignored(key);
-        let writer =
-            Writer { site, planned, resource, ignored: &ignored, stamp, run: "", first: entry.applied.is_none() };
+        let (first, adopted) = (entry.applied.is_none(), entry.adopted);
+        let writer = Writer { site, planned, resource, ignored: &ignored, stamp, run: "", first, adopted };
         if role == Role::Expected {
             writer
                 .read()
@@ -126,7 +127,8 @@ impl Turn {
             }
         }
 
-        let (after, baseline) = match writer.write(live.clone()).await? {
+        let mut live = live;
+        let (after, baseline) = match writer.write(&mut live).await? {
             Written::Ours(after) => {
                 let baseline = fingerprint(site, options, planned, &after);
                 (after, Some(baseline))
@@ -138,32 +140,35 @@ impl Turn {
             return Err(writer.passing(&health::terminating(&after)));
         }
         let finding = match &live {
-            _ if *task == Task::Deploy => Finding::Deployed(operation(site, live.as_ref(), &after)),
+            _ if *task == Task::Deploy => Finding::Deployed(self.operation(site, live.as_ref(), &after)),
             None => Finding::Corrected(Some(format!("{key} was deleted"))),
             Some(before) if before["metadata"]["resourceVersion"] == after["metadata"]["resourceVersion"] => {
                 Finding::Settled
             }
             Some(before) => Finding::Corrected(describe_change(key, before, &after)),
         };
-        let entry = Entry { applied: Some(outline.content.clone()), baseline, succeeded: None, ..entry.clone() };
+        let adopted = site.owner.mark_on(&after).is_some_and(|mark| mark.adopted);
+        let entry =
+            Entry { applied: Some(outline.content.clone()), baseline, succeeded: None, adopted, ..entry.clone() };
         Ok(Synced { finding, live: Some(after), entry })
+    }
+
+    /// What this revision has done to the object, in this turn or in an earlier one that was dropped after its write.
+    fn operation(&self, site: &Site, before: Option<&Value>, after: &Value) -> Option<Op> {
+        let Some(before) = before else { return Some(Op::Create) };
+        let content = &self.planned.outline().content;
+        let is_written = |mark: &Mark| !mark.claim && mark.content == *content && mark.member == site.member();
+        match (site.owner.mark_on(before).filter(is_written), &self.entry.applied) {
+            (Some(mark), None) if !mark.adopted => Some(Op::Create),
+            (Some(_), applied) if applied.as_ref() != Some(content) => Some(Op::Update),
+            _ => (before["metadata"]["resourceVersion"] != after["metadata"]["resourceVersion"]).then_some(Op::Update),
+        }
     }
 
     /// Whether a missing object is a Job that has had its run. Deleting one that failed asks for another.
     fn is_finished_job(&self) -> bool {
         let expired = self.planned.outline().expires && !self.interrupted;
         self.planned.key.group_kind() == JOB && (self.entry.succeeded == Some(true) || expired)
-    }
-}
-
-fn operation(site: &Site, before: Option<&Value>, after: &Value) -> Option<Op> {
-    let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
-    let manager = site.owner.manager();
-    match before {
-        Some(before) => (version(before) != version(after)).then_some(Op::Update),
-        // A first apply comes without a read, so only its other managers show that the object was there.
-        None if fields::managers(after).any(|entry| entry["manager"] != manager.as_str()) => Some(Op::Update),
-        None => Some(Op::Create),
     }
 }
 

@@ -6,11 +6,12 @@ use tokio::time::Instant;
 
 use super::{
     Installation, Nominee, Revision, Site, Verdict, earliest,
+    fate::find,
     hooks::Hooks,
     kapp::takeover,
     plan::{Plan, Planned},
     record::{self, Record},
-    removal::Removal,
+    removal::{Cause, Removal},
 };
 use crate::{api::AppSpec, failure::Result};
 
@@ -25,6 +26,8 @@ pub struct Uninstall {
     spare: HashSet<String>,
     hooks: Option<Hooks>,
     removal: Option<Removal>,
+    /// Whether every object has had its turn, so that what is still listed as kept does stay.
+    is_swept: bool,
 }
 
 impl Uninstall {
@@ -39,6 +42,7 @@ impl Uninstall {
     ) -> Result<Option<Self>> {
         site.create_namespace = false;
         let mut record = Record::read(&site).await?;
+        record.own_holder(&site)?;
         let same = last.filter(|last| record.uid.is_some() && last.record().uid == record.uid);
         if moved && same.is_some() {
             return Ok(None);
@@ -62,6 +66,11 @@ impl Uninstall {
         }
 
         let mut all_hooks = Vec::new();
+        if !record.history.farewells.is_empty() && is_taken_over(&site, &record).await? {
+            // The software goes on running under its other owner, and a delete hook would tear it down.
+            record.history.farewells.clear();
+            record.save(&site).await?;
+        }
         if !record.history.farewells.is_empty() {
             match deployed(&site, &record, same).await? {
                 Some(revision) => {
@@ -75,7 +84,17 @@ impl Uninstall {
                 ),
             }
         }
-        Ok(Some(Self { site, record, all_hooks, spare, hooks: None, removal: None }))
+        Ok(Some(Self { site, record, all_hooks, spare, hooks: None, removal: None, is_swept: false }))
+    }
+
+    /// Whether it deletes data objects too.
+    pub fn deletes_data(&self) -> bool {
+        self.site.delete_data
+    }
+
+    /// The data that stays, each object with the reason.
+    pub fn kept(&self) -> Vec<String> {
+        self.record.inventory.kept().collect()
     }
 
     /// Adds what kapp has deployed for the App, unless a deploy has taken that over. It needs no render.
@@ -87,6 +106,12 @@ impl Uninstall {
 
     /// Does all that can be done now.
     pub async fn step(&mut self) -> Result<Verdict> {
+        let verdict = self.advance().await;
+        self.record.is_verified = false;
+        verdict
+    }
+
+    async fn advance(&mut self) -> Result<Verdict> {
         for event in [PRE_DELETE, POST_DELETE] {
             if self.record.history.farewells.iter().any(|pending| pending == event) {
                 match self.run_hooks(event).await? {
@@ -97,11 +122,12 @@ impl Uninstall {
                 self.record.save(&self.site).await?;
             }
             // Once the last hooks have begun, the objects are gone and the inventory holds only those hooks.
-            if self.hooks.is_none() && !self.record.inventory.0.is_empty() {
-                let everything = || Removal::new(self.record.inventory.nominees(|_, _| true), self.spare.clone());
-                let removal = self.removal.get_or_insert_with(everything);
+            let due = self.record.inventory.nominees(|_, entry| entry.kept.is_none() || !self.is_swept);
+            if self.hooks.is_none() && !due.is_empty() {
+                let removal =
+                    self.removal.get_or_insert_with(|| Removal::new(Cause::Uninstall, due, self.spare.clone()));
                 match removal.step(&self.site, &mut self.record).await? {
-                    Verdict::Done => self.removal = None,
+                    Verdict::Done => (self.removal, self.is_swept) = (None, true),
                     verdict => return Ok(verdict),
                 }
             }
@@ -132,6 +158,18 @@ impl Uninstall {
         self.record.save(&self.site).await?;
         hooks.step(&self.site).await
     }
+}
+
+/// Whether another owner has each of the App's objects that exist, as after a rename.
+async fn is_taken_over(site: &Site, record: &Record) -> Result<bool> {
+    let mut is_any_shared = false;
+    for nominee in record.inventory.nominees(|_, entry| entry.wanted.is_some() && entry.applied.is_some()) {
+        match find(site, &nominee).await? {
+            Some(found) if site.owner.others_on(&found.live).is_empty() => return Ok(false),
+            found => is_any_shared |= found.is_some(),
+        }
+    }
+    Ok(is_any_shared)
 }
 
 async fn deployed(site: &Site, record: &Record, same: Option<&Installation>) -> Result<Option<Arc<Revision>>> {

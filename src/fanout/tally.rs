@@ -74,11 +74,6 @@ impl Tally {
         }
     }
 
-    /// How many Apps are being uninstalled.
-    pub fn uninstalling(&self) -> u32 {
-        self.leaving
-    }
-
     /// Whether every target is ready and nothing is left to uninstall.
     pub fn is_ready(&self) -> bool {
         self.status.ready == self.status.targets && self.leaving == 0
@@ -102,9 +97,13 @@ impl Tally {
 
     /// The first failure, after `lead`.
     pub fn first_failure(&self, lead: &str) -> Option<Failure> {
-        let TargetFailure { cluster, namespace, message, .. } = self.status.failures.first()?;
+        let TargetFailure { cluster, namespace, reason, message, .. } = self.status.failures.first()?;
         let namespace = namespace.as_ref().map(|namespace| format!(", namespace {namespace}")).unwrap_or_default();
-        let reason = if self.status.failed > 0 { Reason::TargetsFailed } else { Reason::ClusterUnreachable };
+        let reason = match Reason::named(reason) {
+            Some(Reason::Superseded) => Reason::Superseded,
+            _ if self.status.failed > 0 => Reason::TargetsFailed,
+            _ => Reason::ClusterUnreachable,
+        };
         let message = message.strip_prefix(&format!("cluster {cluster}: ")).unwrap_or(message);
         Some(Failure::new(reason, format!("{lead}; cluster {cluster}{namespace}: {message}")))
     }

@@ -90,7 +90,7 @@ fn labels_of(object: &Object) -> BTreeMap<String, String> {
 }
 
 /// The kubeconfig in a Secret, or why the hub might refuse it. `None` for any other Secret.
-fn kubeconfig_in(secret: &Object) -> Option<crate::failure::Result<Kubeconfig>> {
+pub(super) fn kubeconfig_in(secret: &Object) -> Option<crate::failure::Result<Kubeconfig>> {
     let fields = secret.value["data"].as_object().into_iter().flatten();
     let data: Data =
         fields.filter_map(|(key, value)| Some((key.clone(), BASE64_STANDARD.decode(text(value)).ok()?))).collect();

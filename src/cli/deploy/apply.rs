@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     cli::{
+        clusters::kubeconfig_in,
         files::Document,
         resources::{Chain, Client, MANAGER, Object, text, unreadable},
     },
@@ -131,6 +132,29 @@ impl Item {
         object.as_object_mut().map(|fields| fields.remove("status"));
         let query = format!("fieldManager={MANAGER}&force=true&fieldValidation=Strict{options}");
         client.api.apply(&resource.path(&self.namespace, self.name()), &query, &object).await
+    }
+
+    /// The document as the hub would store it, with what it has of the object already.
+    pub fn as_stored(&self) -> Document {
+        Document { value: self.forecast.as_ref().unwrap_or(&self.document.value).clone(), ..self.document.clone() }
+    }
+
+    /// Whether it changes the spec of one of hubcap's resources.
+    pub fn edits_a_deployer(&self) -> bool {
+        self.before.is_some() && self.live.as_ref().is_some_and(|live| live["spec"] != self.as_stored().value["spec"])
+    }
+
+    /// Whether it changes what selectors and expressions know of an object, or where a kubeconfig leads.
+    pub fn may_reselect(&self) -> bool {
+        let (Some(live), Some(stored), Some(resource)) = (&self.live, &self.forecast, &self.resource) else {
+            return false;
+        };
+        let differs = |pointer| live.pointer(pointer) != stored.pointer(pointer);
+        let is_kubeconfig = || kubeconfig_in(&Object::new(resource, live.clone())).is_some();
+        ["Secret", "ConfigMap", "Namespace", "Cluster"].contains(&resource.kind.as_str())
+            && (differs("/metadata/labels")
+                || differs("/metadata/annotations")
+                || (differs("/data") && is_kubeconfig()))
     }
 
     /// What would be applied, and what that would do.

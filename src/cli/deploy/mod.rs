@@ -45,6 +45,9 @@ pub(super) struct Args {
     /// With --local, go on until Ctrl-C, and deploy each change of the files or of the sources
     #[arg(long, requires = "local")]
     watch: bool,
+    /// With --local, deploy even an App that a hub runs. That hub then leaves it alone
+    #[arg(long, requires = "local")]
+    take_over: bool,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -65,7 +68,7 @@ enum DryRun {
 
 pub(super) async fn run(args: Args) -> Result<ExitCode> {
     if args.local {
-        return local::run(&args.hub, args.watch, || args.documents()).await;
+        return local::run(&args.hub, args.watch, args.take_over, || args.documents()).await;
     }
     let documents = args.documents()?;
     if args.dry_run == Some(DryRun::Client) {
@@ -76,13 +79,7 @@ pub(super) async fn run(args: Args) -> Result<ExitCode> {
     if args.dry_run.is_some() {
         return args.show(items.into_iter().map(Item::into_forecast).collect());
     }
-    let mut departures = Vec::new();
-    for item in &items {
-        if let Some(chain) = &item.before {
-            departures.extend(departures::describe(&client, chain, &item.document.value).await?);
-        }
-    }
-    args.consent.ask(&departures)?;
+    args.consent.ask(&departures::describe(&args.hub, &items).await?)?;
 
     let (mut applied, mut inputs_changed) = (Vec::new(), false);
     for item in &items {

@@ -16,6 +16,7 @@ use crate::{
     api::GoDuration,
     cli::terminal::{Format, Line, Terminal, Tone},
     cluster::{Excerpt, Filter, Listing},
+    fanout::removal::deletion_token,
 };
 
 /// A failure counts once it has lasted this long: the hub tries again after a second, as a new CRD or role may need.
@@ -98,6 +99,8 @@ impl Task {
         match &self.goal {
             Goal::Answered => verdict.answered.then_some(Exit::Done),
             Goal::Gone { orphan: true } => None,
+            // The hub has yet to see that the deletion is approved.
+            Goal::Gone { .. } if report.pending_approval == Some(deletion_token(self.chain.worker().uid())) => None,
             Goal::Released(token) if report.pending_approval.as_ref() == Some(token) && !report.paused => None,
             Goal::Newest if report.pinned && verdict.state == State::Ready => Some(Exit::Held),
             _ => verdict.settled.then(|| verdict.state.into()),
@@ -232,7 +235,8 @@ impl WaitArgs {
 
 fn gone(screen: &RefCell<Screen>, position: usize, task: &Task) -> Result<(Exit, Value)> {
     let named = task.chain.named();
-    let is_wanted = matches!(task.goal, Goal::Gone { .. }) || (task.goal == Goal::Settled && named.is_deleted());
+    let is_wanted = matches!(task.goal, Goal::Gone { .. })
+        || (matches!(task.goal, Goal::Settled | Goal::Released(_)) && named.is_deleted());
     screen.borrow_mut().close(position, false, &[Line::plain(format!("{} deleted", named.title()))])?;
     let report = json!({
         "resource": named.title(), "kind": named.resource.kind, "namespace": named.namespace(), "name": named.name(),

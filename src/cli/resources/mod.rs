@@ -79,6 +79,14 @@ impl Client {
         if_visible(self.list(&own("App"), set.namespace(), &selector).await)
     }
 
+    /// The messages of the Events with this `reason` on `object`, as far as the user may read them.
+    pub async fn events(&self, object: &Object, reason: &str) -> Result<Vec<String>, ApiError> {
+        let events = Resource::known("v1", "Event", "events", true).collection(object.namespace());
+        let path = format!("{events}?fieldSelector=involvedObject.uid%3D{},reason%3D{reason}", object.uid());
+        let found = if_visible(self.api.get_json(&path).await)?;
+        Ok(found["items"].as_array().into_iter().flatten().map(|event| text(&event["message"]).to_owned()).collect())
+    }
+
     /// Sends a merge patch to this very object. A field that its kind lacks is an error.
     pub async fn patch(&self, object: &Object, mut patch: Value) -> Result<(), ApiError> {
         patch["metadata"]["uid"] = object.uid().into();

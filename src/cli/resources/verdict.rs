@@ -77,7 +77,7 @@ impl Object {
             () if description == "Canceled/paused" => State::Paused,
             () if error.is_some() && is(&[Reason::ClusterUnreachable]) => State::Unreachable,
             () if error.is_some() => State::Failed,
-            () if self.is_deleted() => State::Deleting,
+            () if self.is_deleted() && !is(&[Reason::RemovalHeld]) => State::Deleting,
             () if !self.condition("ReconcileSucceeded").is_null() => State::Ready,
             () if is(&[Reason::AwaitingApproval, Reason::RemovalHeld]) => State::Waiting,
             () if self.field::<u32>("paused") > 0 && !is_moving => State::Paused,
@@ -104,6 +104,14 @@ impl Object {
     }
 
     fn has_targets_on_their_way(&self) -> bool {
+        // Those that wait for a held removal count as pending, and so do those that wait for them.
+        if !self.condition(&Reason::RemovalHeld.to_string()).is_null() {
+            let arrived: u32 =
+                ["updated", "failed", "unreachable", "paused"].map(|it| self.field::<u32>(it)).iter().sum();
+            if self.is("AppSet") && (arrived >= self.field("targets") || self.status()["rollout"].is_object()) {
+                return false;
+            }
+        }
         let Some(rollout) = self.field::<Option<RolloutStatus>>("rollout") else {
             return self.field::<u32>("pending") > 0;
         };

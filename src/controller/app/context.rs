@@ -9,7 +9,7 @@ use crate::{
     controller::{
         cache::{Meta, StoredApp},
         hub::Kind,
-        owner::{Delegate, Wanted},
+        owner::{Delegate, Dismissal, Wanted},
         status::State,
     },
     failure::Result,
@@ -39,7 +39,7 @@ impl Worker {
             return Ok(Report::interim("waiting for its AppSet"));
         };
         // What it deployed before it had a `context` goes once the AppSet's Apps have marked what they keep.
-        let warnings = if set.has_taken_over() { self.clean_old_places(app, None).await? } else { Vec::new() };
+        let warnings = if set.has_taken_over() { self.clean_old_places(app, None).await?.warnings } else { Vec::new() };
         let is_on_hold = app.switches.paused || app.switches.canceled;
         Ok(Report { warnings, ..Report::new(if is_on_hold { State::Paused } else { state }) })
     }
@@ -54,8 +54,12 @@ impl Worker {
             return Ok(None);
         }
         let wanted = spec.and_then(|spec| wanted(meta, spec).ok());
-        let noop_delete = app.switches.noop_delete && meta.deleted.is_some();
-        self.app_set(meta).dismiss(meta, wanted.as_ref(), noop_delete).await
+        let how = match meta.deleted {
+            Some(_) if app.switches.noop_delete => Dismissal::Orphan,
+            Some(_) if meta.is_deletion_approved() => Dismissal::Approved,
+            _ => Dismissal::Guarded,
+        };
+        self.app_set(meta).dismiss(meta, wanted.as_ref(), how).await
     }
 }
 

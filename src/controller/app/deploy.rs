@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{
     ClusterObject, Place, Worker, dependencies::Obstacle, report::Report, set_dependencies::make_room_for_copy,
     source::Order,
@@ -75,11 +77,28 @@ impl Worker {
             }
             Err(failure) => {
                 self.running = false;
+                if failure.reason == Reason::Superseded {
+                    self.give_way(app, &spec, &session).await;
+                }
                 // The connection has moved on, and has woken us.
                 if session.is_closed() {
                     return Report::interim("connecting to the cluster");
                 }
                 Report { attempt: self.source.last.clone(), ..self.set_back(failure) }
+            }
+        }
+    }
+
+    /// Drops all that is known of a record that is another hub's, and notes that for when that hub deletes it.
+    async fn give_way(&mut self, app: &StoredApp, spec: &AppSpec, session: &Session) {
+        self.installation = None;
+        self.source.restart();
+        let wanted = Place::wanted(app, spec, session);
+        let noted = self.notebook.places().into_iter().find(|noted| noted.is(&wanted));
+        if let Some(noted) = noted.filter(|noted| noted.superseded < Some(self.notebook.holder().since)) {
+            let superseded = Some(Timestamp::now().as_millisecond().max(self.notebook.holder().since));
+            if let Err(failure) = self.notebook.note(Place { superseded, ..noted }).await {
+                tracing::warn!("{failure}");
             }
         }
     }
@@ -171,22 +190,25 @@ impl Worker {
         self.wake_at(progress.as_ref().and_then(|progress| progress.wake));
         self.wake_at(self.source.due().filter(|_| !app.switches.paused));
         let mut report = self.assess(options, obstacle, progress.as_ref());
+        let mut held = progress.as_ref().and_then(|progress| progress.held.clone());
         // The old place is cleaned only once the new one has all that it should.
         if (taken || options.pinned.is_some()) && progress.as_ref().is_some_and(|progress| progress.applied) {
-            report.warnings = self.clean_old_places(app, Some(&place)).await?;
+            let old = self.clean_old_places(app, Some(&place)).await?;
+            (report.warnings, held) = (old.warnings, held.or(old.held));
         }
         // So is the AppSet of a `context` that it has had. Where the two differ, that AppSet's going ends the conflict.
         let conflicts = matches!(&report.state, State::Failed(failure) if failure.reason == Reason::OwnershipConflict);
         if taken && (conflicts || progress.as_ref().is_some_and(|progress| progress.applied)) {
-            self.dismiss_delegate(app).await?;
+            if let Some(State::Deleting(why)) = self.dismiss_delegate(app).await? {
+                report.warnings.push(format!("the AppSet of its former context is not uninstalled yet: {why}"));
+            }
         }
-        Ok(Report { progress, ..report })
+        Ok(Report { progress, ..report.holding(held) })
     }
 
     /// Holds the ServiceAccount and the place. A failure that is returned as `Some` ends by an event, so it needs no retry.
     async fn take_up(&mut self, app: &StoredApp, place: &Place) -> Result<Option<Failure>> {
         let (hub, meta) = (&self.hub, &app.meta);
-        self.notebook.mend().await?;
         self.account_interest = None;
         if let (None, Some(account)) = (&place.secret, &place.account) {
             let topic = Topic::Object(Kind::ServiceAccount, meta.namespace.clone(), account.clone());
@@ -221,8 +243,16 @@ impl Worker {
         if earlier.is_none_or(|(at, installation)| !installation.is_at(site) || at.secret != place.secret) {
             let earlier = earlier.map(|(_, installation)| installation);
             let mut installation = Installation::open(site.clone(), &place.outside, self.wake.clone(), earlier).await?;
-            if self.notebook.places().iter().any(|noted| noted.is(place)) {
+            let noted = self.notebook.places().into_iter().find(|noted| noted.is(place));
+            if let Some(noted) = &noted {
+                let holder = self.notebook.holder();
+                if !installation.is_recorded() && noted.superseded >= Some(holder.since) {
+                    return Err(holder.refusal("another hub has taken it over and uninstalled it"));
+                }
                 installation.resume();
+            }
+            if noted.is_none_or(|noted| noted.superseded.is_some()) {
+                installation.renew_note().await?;
             }
             self.installation = Some((place.clone(), installation));
             self.source.restart();

@@ -32,11 +32,13 @@ pub(super) use self::{
     dependencies::AWAITING_DEPENDENTS,
     patience::Queue,
     place::{ClusterId, Place},
+    report::describe_kept,
     resumptions::Resumptions,
 };
 use super::{
     bulletin::{Interest, Topic},
     cache::{Availability, ClusterApi, Meta, StoredApp, StoredCluster},
+    cascade,
     hub::{Hub, Kind},
     link::{Link, MISSING_KUBECONFIG},
     owner::Delegate,
@@ -70,6 +72,10 @@ struct Worker {
     cluster_interests: Vec<Interest>,
     /// Whether its deletion must leave its targets as they are, once that has been asked.
     left_behind: Option<bool>,
+    /// Whether its deletion has waited for its AppSet's word.
+    has_awaited_set: bool,
+    /// Whether it has been given a dependent, as a lone App is.
+    has_dependent: bool,
     source: Source,
     installation: Option<(Place, Installation)>,
     retirements: Vec<Retirement>,
@@ -272,6 +278,8 @@ impl Worker {
             delegate: None,
             cluster_interests: Vec::new(),
             left_behind: None,
+            has_awaited_set: false,
+            has_dependent: false,
             source: Source::new(wake),
             installation: None,
             retirements: Vec::new(),
@@ -298,9 +306,8 @@ impl Worker {
             self.retirements.iter_mut().for_each(Retirement::reconsider);
             self.installation.iter_mut().for_each(|(_, installation)| installation.reconsider());
         }
-        if app.is_inherited()
-            && app.meta.deleted.is_none()
-            && let Err(failure) = self.notebook.hold().await
+        if app.meta.deleted.is_none()
+            && let Err(failure) = self.prepare_for_deletion(app).await
         {
             return Some(self.set_back(failure));
         }
@@ -308,6 +315,16 @@ impl Worker {
             return Some(self.set_back(failure));
         }
         if app.meta.deleted.is_some() { self.uninstall(app).await } else { Some(self.deploy(app).await) }
+    }
+
+    /// Makes sure of what a later deletion needs, whatever else holds the App up: finalizer, notes and dependent.
+    async fn prepare_for_deletion(&mut self, app: &StoredApp) -> Result<()> {
+        if app.is_inherited() { self.notebook.hold().await } else { self.notebook.mend().await }?;
+        if !self.has_dependent && app.meta.controller.is_none() && !app.meta.is_moving() {
+            cascade::add_dependent(&self.hub, Kind::App, &app.meta).await?;
+            self.has_dependent = true;
+        }
+        Ok(())
     }
 
     /// Holds the connections of the spec and of every noted place, and no others.

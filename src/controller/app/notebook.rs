@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Place;
 use crate::{
-    api::keys,
+    api::{PendingRemoval, keys},
     cluster::{Api, Session, Writes},
     controller::{
         bulletin::Topic,
@@ -16,7 +16,7 @@ use crate::{
         finalizer,
         hub::{Hub, Kind},
     },
-    deploy::{self, Nominee, Sibling, Site},
+    deploy::{self, Clearance, Holder, Nominee, Sibling, Site},
     failure::Result,
     references::References,
 };
@@ -55,7 +55,12 @@ impl Notebook {
     fn state(&self) -> (Vec<Place>, bool) {
         let Some(app) = self.app() else { return (Vec::new(), false) };
         let held = app.meta.has_finalizer(keys::UNINSTALL_FINALIZER);
-        match &*self.written.lock() {
+        let mut written = self.written.lock();
+        // After a restart, what the App has noted is remembered as if this hub had written it.
+        if written.is_none() && held && !app.places.is_empty() {
+            *written = Some((0, app.places.clone()));
+        }
+        match &*written {
             Some((version, places)) if app.meta.version <= *version => (places.clone(), true),
             // `kubectl replace` drops the annotation.
             Some((_, places)) => (places.clone(), held && app.places.len() == places.len()),
@@ -110,6 +115,33 @@ impl Notebook {
         self.references.lock().as_ref().map_or_else(|| text.to_owned(), |references| references.redact(text))
     }
 
+    /// This hub, as the writer of the App's records. A generated App is as old as its AppSet, which may make it again.
+    pub(super) fn holder(&self) -> Holder {
+        let app = self.app();
+        let member = app.as_ref().and_then(|app| app.member.as_ref());
+        let set = member.and_then(|member| self.hub.cache.app_sets.get(&self.meta.namespace, &member.app_set));
+        let since = match (&app, &set) {
+            (Some(app), Some(set)) if app.meta.annotations.contains_key(keys::TAKE_OVER_ANNOTATION) => {
+                set.meta.held_since().max(app.meta.held_since())
+            }
+            (_, Some(set)) => set.meta.held_since(),
+            (Some(app), None) if app.app_set().is_none() => app.meta.held_since(),
+            _ => 0,
+        };
+        let ids = [self.hub.session.uid(), set.as_ref().map(|set| set.meta.uid.as_str()), Some(&self.meta.uid)];
+        let ids = ids.into_iter().flatten().map(str::to_owned).collect();
+        Holder { hub: self.hub.session.server().into(), ids, since, former: Vec::new() }
+    }
+
+    /// What may be done about `removal` now. A lone App is one target, and so within any limit.
+    pub(super) fn clearance(&self, removal: &PendingRemoval) -> Clearance {
+        match self.app() {
+            Some(app) if app.app_set().is_none() || app.meta.approval() == Some(&removal.id) => Clearance::Delete,
+            Some(app) if app.meta.approval() == Some(&removal.orphan_token()) => Clearance::Orphan,
+            _ => Clearance::Wait,
+        }
+    }
+
     pub(super) fn warn(&self, reason: &str, message: &str) {
         self.hub.events.record(Kind::App, &self.meta, true, reason, &self.redact(message));
     }
@@ -149,6 +181,14 @@ struct Page {
 }
 
 impl deploy::Hub for Page {
+    fn holder(&self) -> Holder {
+        self.notebook.holder()
+    }
+
+    fn clearance(&self, removal: &PendingRemoval) -> Clearance {
+        self.notebook.clearance(removal)
+    }
+
     fn note(&self, outside: Vec<Nominee>) -> BoxFuture<'_, Result<()>> {
         Box::pin(self.notebook.note(Place { outside: outside.into(), ..self.place.clone() }))
     }

@@ -70,6 +70,9 @@ pub(in crate::controller) struct Place {
     /// The objects outside the namespace, which would be lost track of if it went.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub outside: Arc<[Nominee]>,
+    /// When the record there was found to be another hub's, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub superseded: Option<i64>,
 }
 
 impl Place {
@@ -98,6 +101,7 @@ impl Place {
             app_set,
             slot,
             outside: Arc::default(),
+            superseded: None,
         }
     }
 
@@ -135,18 +139,20 @@ impl Place {
             slot: self.slot.clone(),
             create_namespace: self.account.is_none()
                 && !app.is_some_and(|app| app.member.as_ref().is_some_and(|member| member.selected)),
+            delete_data: app
+                .is_some_and(|app| app.meta.deletes_data() || app.spec.as_ref().is_ok_and(|spec| spec.delete_data)),
             api,
             key,
             hub,
         }
     }
 
+    pub fn cluster_name(&self) -> &str {
+        self.secret.as_ref().map_or(HUB_CLUSTER, |secret| &secret.name)
+    }
+
     pub fn describe(&self) -> String {
-        format!(
-            "namespace {} of cluster {}",
-            self.namespace,
-            self.secret.as_ref().map_or(HUB_CLUSTER, |secret| &secret.name)
-        )
+        format!("namespace {} of cluster {}", self.namespace, self.cluster_name())
     }
 
     /// JSON, compressed when large. If even that is too much, namespaced objects are left out first.

@@ -2,11 +2,13 @@
 
 use super::source::Attempt;
 use crate::{
-    api::{AppStatus, Reason, StageStatus},
+    api::{AppStatus, PendingRemoval, Reason, StageStatus},
     controller::status::{self, State, summarize},
     deploy::{Progress, Verdict},
     failure::{Failure, abridge},
 };
+
+const MOST_KEPT: usize = 20;
 
 /// What one pass found.
 pub(super) struct Report {
@@ -17,6 +19,8 @@ pub(super) struct Report {
     pub progress: Option<Progress>,
     pub failures: u32,
     pub warnings: Vec<String>,
+    /// A prune or a move that waits for the AppSet.
+    pub held: Option<PendingRemoval>,
     /// It is a passing state, not worth a write unless it lasts.
     pub interim: bool,
     /// The state is that of the deploy stage.
@@ -26,7 +30,16 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn new(state: State) -> Self {
         let deploying = matches!(state, State::Deleting(_) | State::DeleteFailed(_));
-        Self { state, attempt: None, progress: None, failures: 0, warnings: Vec::new(), interim: false, deploying }
+        Self {
+            state,
+            attempt: None,
+            progress: None,
+            failures: 0,
+            warnings: Vec::new(),
+            held: None,
+            interim: false,
+            deploying,
+        }
     }
 
     pub(super) fn interim(activity: &str) -> Self {
@@ -42,6 +55,18 @@ impl Report {
         };
         let failures = if matches!(state, State::Failed(_)) { progress.attempts.max(1) } else { 0 };
         Self { failures, deploying: true, ..Self::new(state) }
+    }
+
+    /// With a removal that waits for the AppSet, until which the App is not ready.
+    pub(super) fn holding(self, held: Option<PendingRemoval>) -> Self {
+        let state = match (self.state, &held) {
+            (State::Ready(deployed), Some(PendingRemoval { action, .. })) => State::Working(
+                Reason::Progressing,
+                format!("{deployed}, and waits for its AppSet's approval to {action}"),
+            ),
+            (state, _) => state,
+        };
+        Self { state, held, ..self }
     }
 
     /// The status to write. What has not changed since `previous` keeps its times.
@@ -66,6 +91,9 @@ impl Report {
             consecutive_reconcile_failures: Some(self.failures).filter(|failures| *failures > 0),
             revision: previous.revision,
             history: previous.history.clone(),
+            kept: previous.kept.clone(),
+            objects_digest: previous.objects_digest.clone(),
+            pending_removal: self.held,
             warnings: self.warnings.iter().map(|warning| abridge(&redact(warning), 1000)).collect(),
             ..AppStatus::default()
         };
@@ -73,6 +101,13 @@ impl Report {
         if let Some(progress) = self.progress {
             (status.revision, status.history) = (progress.revision, progress.history);
             status.warnings.extend(progress.warnings);
+            status.warnings.extend(describe_kept(&progress.kept));
+            status.kept = progress.kept.into_iter().take(MOST_KEPT).collect();
+            // An App that is in conflict over an object has marked it too.
+            let conflicts = matches!(&state, State::Failed(failure) if failure.reason == Reason::OwnershipConflict);
+            if progress.applied || conflicts {
+                status.objects_digest = Some(progress.objects_digest);
+            }
             changes = Some(output(previous.deploy.as_ref(), redact(&progress.changes)));
             status.inspect = progress.inspection.map(|objects| {
                 let earlier = previous.inspect.as_ref();
@@ -114,6 +149,12 @@ impl Report {
         }
         status
     }
+}
+
+/// What is kept for the sake of data, and how to remove it.
+pub(in crate::controller) fn describe_kept(kept: &[String]) -> Option<String> {
+    let advice = "to remove one, delete it with kubectl; to have such objects deleted, set deleteData";
+    (!kept.is_empty()).then(|| format!("kept {}; {advice}", abridge(&kept.join(", "), 650)))
 }
 
 fn stage(

@@ -5,20 +5,37 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{ClusterObject, Place, Setback, Worker, place::ClusterId, report::Report};
+use super::{
+    ClusterObject, Place, Setback, Worker,
+    place::ClusterId,
+    report::{Report, describe_kept},
+};
 use crate::{
-    api::{AppSpec, GoDuration, Reason, keys},
+    api::{AppSpec, GoDuration, PendingRemoval, Reason, keys},
     cluster::Session,
     controller::{
-        cache::{Stage, StoredApp},
-        finalizer,
+        cache::{Meta, Stage, StoredApp},
+        cascade, finalizer,
         hub::Kind,
         ownership::{NAMESPACE_CHECK, is_left_behind, is_terminating, loses_its_crd},
         status::State,
+        successors::{SUCCESSOR_CHECK, Succession, Successors},
     },
-    deploy::{Options, Uninstall, Verdict},
+    deploy::{Clearance, Options, Uninstall, Verdict},
+    digest::Digest,
     failure::{Failure, Result},
 };
+
+/// The longest that a lone App waits for another that may be its new name.
+const LONGEST_SUCCESSION: Duration = Duration::from_secs(60);
+
+/// What is left to do where an App has moved from.
+#[derive(Default)]
+pub(super) struct OldPlaces {
+    pub warnings: Vec<String>,
+    /// An uninstall that waits for the AppSet.
+    pub held: Option<PendingRemoval>,
+}
 
 /// The uninstall at one place.
 pub(super) struct Retirement {
@@ -49,19 +66,37 @@ impl Worker {
                 self.claim = None;
                 let released =
                     finalizer::remove(&self.hub.api(), Kind::App, &app.meta, keys::UNINSTALL_FINALIZER).await;
+                if released.is_ok() {
+                    cascade::remove_dependent(&self.hub, Kind::App, &app.meta).await;
+                }
                 return released.err().map(|failure| self.set_back(failure));
             }
         };
         self.wake_at(Some(Instant::now() + NAMESPACE_CHECK));
-        Some(Report::new(state))
+        // Its AppSet answers in a moment.
+        let interim =
+            matches!(state, State::Deleting(_)) && app.app_set().is_some() && !app.meta.is_deletion_approved();
+        Some(Report { interim, ..Report::new(state) })
     }
 
     /// `None` once nothing is left.
     async fn leave_everywhere(&mut self, app: &StoredApp) -> Result<Option<State>> {
-        if self.left_behind.is_none() {
-            let stays = is_left_behind(&self.hub, &app.meta).await? || loses_its_crd(&self.hub, Kind::App).await?;
+        let (hub, meta) = (self.hub.clone(), &app.meta);
+        // Only its AppSet uninstalls a generated App, so that no way of deleting Apps gets past `removal.limit`.
+        let set = app.app_set().filter(|_| !meta.is_deletion_approved());
+        let is_cached =
+            |uid: &str, name| hub.cache.app_sets.get(&meta.namespace, name).is_some_and(|set| set.meta.uid == uid);
+        if set.is_some_and(|set| is_cached(&set.uid, &set.name)) && !meta.orphans {
+            self.left_behind = None;
+        } else if self.left_behind.is_none() || set.is_some() {
+            let stays = (self.has_awaited_set && meta.controller.is_none())
+                || meta.orphans
+                || (meta.controller.is_none() && cascade::is_orphaned(&hub, Kind::App, meta).await?)
+                || is_left_behind(&hub, meta).await?
+                || loses_its_crd(&hub, Kind::App, meta).await?;
             self.left_behind = Some(stays);
         }
+        self.has_awaited_set |= set.is_some();
         if self.left_behind == Some(true) || app.meta.is_moving() {
             return Ok(None);
         }
@@ -72,6 +107,14 @@ impl Worker {
             ClusterObject::Found(object) if object.stage == Stage::Deleting => return Ok(None),
             ClusterObject::Found(object) if object.stage == Stage::Paused => Some(paused()),
             ClusterObject::Pending => Some(State::Deleting("looking up its Cluster".into())),
+            _ if let Some(set) = set => Some(State::Deleting(format!(
+                "waiting for AppSet {}, which decides whether it is uninstalled",
+                set.name
+            ))),
+            _ if self.awaits_successor(app) => {
+                self.wake_at(Some(Instant::now() + SUCCESSOR_CHECK));
+                Some(State::Deleting("waiting for a new App that may take over its objects".into()))
+            }
             _ => self.dependencies.dependents(&self.hub, app).map(State::Deleting),
         };
         if waiting.is_some() {
@@ -79,6 +122,14 @@ impl Worker {
         }
         let delegate = self.dismiss_delegate(app).await?;
         Ok(self.leave_places(app).await.or(delegate))
+    }
+
+    /// Whether a lone App has been deleted just after another was made for the same place, as in a rename.
+    fn awaits_successor(&self, app: &StoredApp) -> bool {
+        app.member.is_none()
+            && self.retirements.is_empty()
+            && !is_deleted_for(app, LONGEST_SUCCESSION)
+            && Successors::of(&self.hub, &app.meta).find(app) == Some(Succession::Starting)
     }
 
     async fn leave_places(&mut self, app: &StoredApp) -> Option<State> {
@@ -147,9 +198,9 @@ impl Worker {
         terminating
     }
 
-    /// Uninstalls from every place but `current`. Returns warnings about those that remain.
-    pub(super) async fn clean_old_places(&mut self, app: &StoredApp, current: Option<&Place>) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
+    /// Uninstalls from every place but `current`. A generated App needs its AppSet's approval for each.
+    pub(super) async fn clean_old_places(&mut self, app: &StoredApp, current: Option<&Place>) -> Result<OldPlaces> {
+        let (mut warnings, mut held) = (Vec::new(), None);
         let old: Vec<_> = self
             .notebook
             .places()
@@ -158,6 +209,29 @@ impl Worker {
             .collect();
         self.retirements.retain(|retirement| old.iter().any(|place| place.is(&retirement.place)));
         for place in &old {
+            let id = format!("move-{}", Digest::of([&place.cluster.server, &place.namespace, &place.slot]).short(12));
+            let request = PendingRemoval { id, action: format!("uninstall from {}, after a move", place.describe()) };
+            // Where its Secret no longer leads there, nothing can be uninstalled.
+            let is_out_of_reach = match self.reach(app, place, true) {
+                Ok(session) => session.is_some_and(|session| is_another_cluster(&ClusterId::of(&session), place)),
+                Err(failure) => failure.reason == Reason::ReferenceNotFound,
+            };
+            let has_begun = self.retirements.iter().any(|retirement| retirement.place.is(place));
+            match self.notebook.clearance(&request) {
+                _ if is_out_of_reach || has_begun || self.has_heir(place) => {}
+                Clearance::Delete => {}
+                Clearance::Wait => {
+                    held = held.or(Some(request));
+                    continue;
+                }
+                Clearance::Orphan => {
+                    let message =
+                        format!("what was deployed to {} stays there: removal.policy is Orphan", place.describe());
+                    self.notebook.warn("LeftBehind", &message);
+                    self.notebook.strike(place).await?;
+                    continue;
+                }
+            }
             match self.retire(app, place, true).await {
                 Verdict::Done => self.notebook.strike(place).await?,
                 Verdict::Failed(failure) if failure.reason == Reason::ReferenceNotFound => {
@@ -177,13 +251,15 @@ impl Worker {
                 }
             }
         }
-        Ok(warnings)
+        Ok(OldPlaces { warnings, held })
     }
 
     /// One step of the uninstall at `place`. With `moved`, the App lives on elsewhere.
     async fn retire(&mut self, app: &StoredApp, place: &Place, moved: bool) -> Verdict {
         if self.has_heir(place) {
             return Verdict::Done;
+        } else if place.superseded >= Some(self.notebook.holder().since) {
+            return self.leave_to_other_hub(place);
         }
         let session = match self.reach(app, place, moved) {
             Ok(Some(session)) => session,
@@ -191,8 +267,7 @@ impl Worker {
             Err(failure) => return Verdict::Failed(failure),
         };
         let reached = ClusterId::of(&session);
-        // Where no UID can be read, another address may still be the same cluster. Its record and marks will tell.
-        if reached.uid.is_some() && place.cluster.uid.is_some() && !reached.is(&place.cluster) {
+        if is_another_cluster(&reached, place) {
             if reached.server != place.cluster.server {
                 let message = format!(
                     "what was deployed to {} at {} stays there: its Secret now names another cluster",
@@ -219,6 +294,7 @@ impl Worker {
                     retirement.setback = None;
                     verdict
                 }
+                Err(failure) if failure.reason == Reason::Superseded => return self.leave_to_other_hub(place),
                 Err(failure) => {
                     retirement.uninstall = None;
                     retirement.setback = Some(Setback::after(retirement.setback.take(), failure.clone(), Some(app)));
@@ -230,8 +306,30 @@ impl Worker {
             self.wake_at(retirement.setback.as_ref().map(|setback| setback.until));
             self.wake_at(retirement.uninstall.as_ref().and_then(|(_, uninstall)| uninstall.wake()));
             self.retirements.push(retirement);
+        } else if let Some((_, uninstall)) = &retirement.uninstall {
+            self.report_kept(app, place, uninstall.kept(), moved).await;
         }
         verdict
+    }
+
+    fn leave_to_other_hub(&self, place: &Place) -> Verdict {
+        let message = format!("what was deployed to {} stays there: another hub has taken it over", place.describe());
+        self.notebook.warn(&Reason::Superseded.to_string(), &message);
+        Verdict::Done
+    }
+
+    /// Says what an uninstall has kept: in an Event, which outlives the App, and after a move also in status.
+    async fn report_kept(&mut self, app: &StoredApp, place: &Place, kept: Vec<String>, moved: bool) {
+        let Some(description) = describe_kept(&kept) else { return };
+        let set = app.app_set().map(|set| Meta { name: set.name.clone(), uid: set.uid.clone(), ..app.meta.identity() });
+        let (kind, subject) = set.as_ref().map_or((Kind::App, &app.meta), |set| (Kind::AppSet, set));
+        let message = format!("cluster {}: {description}", place.cluster_name());
+        self.hub.events.record_now(&self.hub.api(), kind, subject, keys::DATA_KEPT_EVENT, &message).await;
+        if let Some((_, installation)) = self.installation.as_mut().filter(|_| moved) {
+            let located = |object| format!("{object} on cluster {}", place.cluster_name());
+            installation.note_kept_elsewhere(kept.into_iter().map(located).collect());
+            self.wake.notify_one();
+        }
     }
 
     async fn step_retirement(
@@ -241,9 +339,12 @@ impl Worker {
         session: &Arc<Session>,
         moved: bool,
     ) -> Result<Verdict> {
-        if retirement.uninstall.as_ref().is_none_or(|(used, _)| !Arc::ptr_eq(used, session)) {
+        let site = self.notebook.site(place, session)?;
+        let is_current =
+            |(used, open): &(_, Uninstall)| Arc::ptr_eq(used, session) && open.deletes_data() == site.delete_data;
+        if !retirement.uninstall.as_ref().is_some_and(is_current) {
             let last = self.installation.as_ref().map(|(_, installation)| installation);
-            let mut opened = Uninstall::open(self.notebook.site(place, session)?, &place.outside, last, moved).await?;
+            let mut opened = Uninstall::open(site, &place.outside, last, moved).await?;
             let inherited = self.app.as_ref().filter(|app| app.is_inherited() && !moved);
             if let (Some(uninstall), Some(Ok(spec))) = (&mut opened, inherited.map(|app| &app.spec)) {
                 uninstall.inherit(spec).await?;
@@ -286,7 +387,16 @@ fn timeout(app: &StoredApp) -> Duration {
 }
 
 fn is_overdue(app: &StoredApp) -> bool {
-    app.meta.deleted.is_some_and(|since| {
-        Timestamp::now().duration_since(since).try_into().is_ok_and(|taken: Duration| taken >= timeout(app))
-    })
+    is_deleted_for(app, timeout(app))
+}
+
+fn is_deleted_for(app: &StoredApp, time: Duration) -> bool {
+    let has_passed =
+        |since| Timestamp::now().duration_since(since).try_into().is_ok_and(|taken: Duration| taken >= time);
+    app.meta.deleted.is_some_and(has_passed)
+}
+
+/// Where no UID can be read, another address may still be the same cluster. Its record and marks will tell.
+fn is_another_cluster(reached: &ClusterId, place: &Place) -> bool {
+    reached.uid.is_some() && place.cluster.uid.is_some() && !reached.is(&place.cluster)
 }

@@ -8,20 +8,28 @@ use tokio::time::Instant;
 
 use super::{Worker, leavers, report::Report};
 use crate::{
-    api::keys,
+    api::{Reason, keys},
     controller::{
         cache::StoredAppSet,
         finalizer,
         hub::Kind,
-        ownership::{is_left_behind, loses_its_crd},
+        ownership::{is_left_behind, is_terminating, loses_its_crd},
+        sets::instant_of,
         status::State,
+        successors::SUCCESSOR_CHECK,
     },
     failure::Result,
-    fanout::{Tally, removal::Fate},
+    fanout::{
+        Tally,
+        removal::{Decision, Deletion, Fate, Knowledge, Moment},
+    },
 };
 
+/// How often a deletion that waits looks at its namespace and at other sets.
+const RECHECK: Duration = Duration::from_secs(5);
+
 impl Worker {
-    /// Deletes its Apps, and lets it go after them.
+    /// Deletes its Apps as far as the guard allows, and lets it go after them.
     pub(super) async fn uninstall(&mut self, stored: &StoredAppSet) -> Result<Option<Report>> {
         let (hub, meta, existing) = (self.hub.clone(), &stored.meta, self.existing(stored));
         self.resolver.sweep();
@@ -32,7 +40,7 @@ impl Worker {
         let leaving = leavers::all(&hub, meta, &self.fleet, &existing);
         // The garbage collector frees only the Apps that it has seen by the time it sees the deletion.
         if meta.orphans && !leaving.is_empty() {
-            let apps: Vec<_> = leaving.iter().map(|(app, _)| *app).collect();
+            let apps: Vec<_> = leaving.iter().map(|leaver| leaver.app).collect();
             return self
                 .members
                 .patch_each(&apps, &json!({"metadata": {"ownerReferences": null}}))
@@ -40,7 +48,8 @@ impl Worker {
                 .map(|()| None);
         }
         // Apps that stay need the copies that they refer to.
-        let stays = meta.orphans || is_left_behind(&hub, meta).await? || loses_its_crd(&hub, Kind::AppSet).await?;
+        let stays =
+            meta.orphans || is_left_behind(&hub, meta).await? || loses_its_crd(&hub, Kind::AppSet, meta).await?;
         if stays || (leaving.is_empty() && !self.members.is_lagging(&meta.namespace)) {
             if !stays && existing.is_empty() {
                 self.archive.clear().await?;
@@ -52,17 +61,41 @@ impl Worker {
         let rules = spec.and_then(|spec| spec.removal.clone()).unwrap_or_default();
         let abandon = spec.is_some_and(|spec| spec.template.spec.get("noopDelete") == Some(&true.into()));
         let now = Timestamp::now().as_millisecond();
-        let decision = self.guard.dissolve(&rules, &leavers::for_guard(&leaving), now);
-        let fates: Vec<_> = decision.fates.iter().map(|fate| if abandon { Fate::Forget } else { *fate }).collect();
-        self.members.remove(meta, leaving.iter().map(|(app, _)| *app).zip(fates.iter().copied()).collect()).await?;
-        self.wake_at(Some(
-            Instant::now() + Duration::from_millis(decision.due.map_or(5000, |due| (due - now).clamp(0, 5000)) as u64),
-        ));
+        let decision = if abandon {
+            Decision { fates: vec![Fate::Forget; leaving.len()], ..Decision::default() }
+        } else {
+            let deletion = Deletion { uid: &meta.uid, with_namespace: is_terminating(&hub, &meta.namespace).await };
+            let moment = Moment {
+                now,
+                seed: &meta.uid,
+                approval: meta.approval(),
+                existing: leaving.len(),
+                is_empty: true,
+                deletion: Some(deletion),
+                ..Moment::default()
+            };
+            let removals = match self.last_removals.take() {
+                Some(removals) => removals,
+                None => self.archive.load_or_default().await?.removals,
+            };
+            self.guard.decide(&rules, self.last_removals.insert(removals), &leavers::for_guard(&leaving), &moment)
+        };
+        self.members.remove(meta, &leaving, &decision.fates).await?;
+        let awaits_successor = leaving.iter().any(|leaver| leaver.knowledge == Knowledge::Shared);
+        self.wake_at(Some(Instant::now() + if awaits_successor { SUCCESSOR_CHECK } else { RECHECK }));
+        self.wake_at(decision.due.map(|due| instant_of(due, now)));
 
         let mut tally = Tally::default();
-        leavers::count(&mut tally, &rules, &leaving, &fates);
-        let lead = format!("{} targets are not uninstalled yet", tally.uninstalling());
-        let state = tally.first_failure(&lead).map_or(State::Deleting(lead), State::DeleteFailed);
-        Ok(Some(Report { state, status: tally.status, held: None }))
+        leavers::count(&mut tally, &rules, &leaving, &decision.fates);
+        let (token, held) = leavers::describe_hold(meta, &rules, &leaving, &decision).unzip();
+        let successor = if awaits_successor { "; some wait for a new App to take over their objects" } else { "" };
+        let lead = format!("{} targets are not uninstalled yet{successor}", leaving.len());
+        let state = match (&held, tally.first_failure(&lead)) {
+            (Some(held), _) => State::Working(Reason::RemovalHeld, held.clone()),
+            (None, Some(failure)) => State::DeleteFailed(failure),
+            (None, None) => State::Deleting(lead),
+        };
+        tally.status.pending_approval = token;
+        Ok(Some(Report { state, status: tally.status, held }))
     }
 }

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::survey::Existing;
+use super::{leavers::Leaver, survey::Existing};
 use crate::{
     api::{AppSpec, Reason, keys},
     cluster::{Api, ApiError},
@@ -20,7 +20,10 @@ use crate::{
         hub::{Hub, Kind, hub_error},
     },
     failure::{Failure, Result},
-    fanout::{Generated, Standing, removal::Fate},
+    fanout::{
+        Generated, Standing,
+        removal::{Fate, deletion_token},
+    },
     retry::Backoff,
 };
 
@@ -215,14 +218,33 @@ impl Members {
         if wrote || looked > WRITES_PER_PASS { Some(now) } else { rests.min() }
     }
 
+    /// Lets Apps that someone has deleted go without an uninstall, so that they can be made again.
+    pub(super) async fn recreate(&self, set: &Meta, apps: &[&Arc<StoredApp>]) -> Result<()> {
+        for app in apps {
+            let message = format!("App {} was deleted and is still wanted, so it is made again", app.meta.name);
+            self.hub.events.record(Kind::AppSet, set, true, "AppRecreated", &message);
+        }
+        self.patch_each(apps, &json!({"spec": {"noopDelete": true}})).await
+    }
+
     /// Carries out the fates. Each write is for the very state that was judged.
-    pub(super) async fn remove(&mut self, set: &Meta, fates: Vec<(&Arc<StoredApp>, Fate)>) -> Result<()> {
+    pub(super) async fn remove(&mut self, set: &Meta, leavers: &[Leaver<'_>], fates: &[Fate]) -> Result<()> {
         let (hub, api, earlier) = (&self.hub, &self.api, std::mem::take(&mut self.deleted));
         let mut removals = Vec::new();
-        for (app, fate) in fates {
-            let (meta, abandon) = (&app.meta, fate == Fate::Forget && !app.switches.noop_delete);
-            let id = (meta.uid.clone(), meta.version);
-            if matches!(fate, Fate::Keep | Fate::Held) || (meta.deleted.is_some() && !abandon) {
+        for (Leaver { app, request, .. }, fate) in leavers.iter().zip(fates) {
+            let (meta, id) = (&app.meta, (app.meta.uid.clone(), app.meta.version));
+            let answer = match (fate, request) {
+                (Fate::Keep | Fate::Held, _) => continue,
+                (Fate::Uninstall, Some(request)) => Some(request.id.clone()),
+                (Fate::Forget, Some(request)) => Some(request.orphan_token()),
+                (Fate::Uninstall, None) => Some(deletion_token(&meta.uid)),
+                (Fate::Forget, None) => None,
+            };
+            let (abandon, delete) =
+                (answer.is_none() && !app.switches.noop_delete, request.is_none() && meta.deleted.is_none());
+            let answer =
+                answer.filter(|token| meta.approval() != Some(token) || (set.deletes_data() && !meta.deletes_data()));
+            if !abandon && !delete && answer.is_none() {
                 continue;
             } else if earlier.contains(&id) {
                 self.deleted.insert(id);
@@ -238,12 +260,21 @@ impl Members {
                         let message = format!("App {} is dropped; its cluster is left untouched", meta.name);
                         hub.events.record(Kind::AppSet, set, true, "TargetForgotten", &message);
                     }
-                    api.delete(&path, &state).await
+                    let is_gone = delete && api.delete(&path, &state).await?;
+                    // The approval comes after the deletion, so that it cannot be left on an App that is wanted again.
+                    if let Some(token) = answer.filter(|_| !is_gone) {
+                        let mut annotations = json!({keys::APPROVE_ANNOTATION: token});
+                        if set.deletes_data() {
+                            annotations[keys::DELETE_DATA_ANNOTATION] = "true".into();
+                        }
+                        api.merge(&path, &json!({"metadata": {"uid": meta.uid, "annotations": annotations}})).await?;
+                    }
+                    Ok::<_, ApiError>(())
                 };
                 match remove.await {
                     // The App has changed, which wakes us to judge it again.
                     Err(error) if !error.is(409) && !error.is_absence() => {
-                        Err(hub_error(format!("deleting App {}", meta.name), &error))
+                        Err(hub_error(format!("removing App {}", meta.name), &error))
                     }
                     _ => Ok(id),
                 }

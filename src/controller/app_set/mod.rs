@@ -35,7 +35,7 @@ use crate::{
     api::{AppSetStatus, Reason, keys},
     deploy::earliest,
     digest::Digest,
-    fanout::removal::Guard,
+    fanout::removal::{Edits, Guard, Removals},
     retry::Backoff,
 };
 
@@ -54,6 +54,10 @@ struct Worker {
     shelf: Shelf,
     members: Members,
     guard: Guard,
+    edits: Edits,
+    /// While it is being deleted: the ledger's removals, which are not stored any more.
+    last_removals: Option<Removals>,
+    uid: String,
     started: Instant,
     /// The generation that already had a status when the hub started, until its clusters have answered again.
     resumed: Option<i64>,
@@ -77,12 +81,21 @@ impl Worker {
             shelf: Shelf::new(),
             members: Members::new(hub),
             guard: Guard::default(),
+            edits: Edits::since(observed.filter(|_| set.status.targets > 0)),
+            last_removals: None,
+            uid: meta.uid.clone(),
             started: Instant::now(),
             resumed: observed,
             matched: (observed.is_none() && meta.has_finalizer(keys::UNINSTALL_FINALIZER)).then(HashSet::new),
             plain_since: None,
             next: None,
         }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.hub.unserved.forget(&self.uid);
     }
 }
 

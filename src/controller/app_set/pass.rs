@@ -21,8 +21,10 @@ use crate::{
         bulletin::Topic,
         cache::{Availability, StoredApp, StoredAppSet},
         hub::Kind,
+        ownership::is_terminating,
         sets::instant_of,
         status::State,
+        successors::SUCCESSOR_CHECK,
     },
     deploy::earliest,
     failure::Result,
@@ -110,7 +112,7 @@ impl Worker {
             existing: &existing,
         };
         let survey = surveyor.survey(&self.members, &self.resolver);
-        let approval = meta.annotations.get(keys::APPROVE_ANNOTATION).map(|token| token.trim());
+        let approval = meta.approval();
         let cluster_api = self.fleet.selection.cluster_api.clone();
         let plan = match wanted.number().filter(|_| *mode == Mode::Newest) {
             Some(number) => {
@@ -133,21 +135,33 @@ impl Worker {
                     matched.insert(row.name.into());
                 }
             }
-            for (app, knowledge) in &mut leaving {
-                if *knowledge == Knowledge::Unwanted && !matched.contains(&app.meta.name) {
-                    *knowledge = Knowledge::Suspect;
+            for leaver in leaving.iter_mut().filter(|leaver| leaver.request.is_none()) {
+                if leaver.knowledge == Knowledge::Unwanted && !matched.contains(&leaver.app.meta.name) {
+                    leaver.knowledge = Knowledge::Suspect;
                 }
             }
         }
+        // There is one token to show, and approving the stage may be what lets those that are blocked go.
+        if matches!(plan.phase, Phase::AwaitingApproval(..)) {
+            let blocked = leaving.iter_mut().filter(|leaver| leaver.knowledge == Knowledge::Blocked);
+            blocked.for_each(|leaver| leaver.knowledge = Knowledge::Shared);
+        }
+        hub.unserved.set(meta, leavers::unserved(&survey, &plan.gives));
+        let removal_rules = spec.removal.clone().unwrap_or_default();
+        let is_empty = survey.rows.iter().all(|row| row.wanted.is_none() && row.namespace.is_none());
+        let could_pass_limit = survey.rows.len() > removal_rules.limit().of(survey.rows.len());
         let moment = removal::Moment {
             now,
             seed: &basis.seed,
             approval,
-            existing: existing.values().flatten().filter(|app| app.meta.deleted.is_none()).count(),
+            existing: existing.values().flatten().filter(|app| !leavers::is_uninstalling(app)).count(),
+            is_empty,
+            is_edited: self.edits.observe(meta.generation, is_empty, !survey.is_partial),
+            gathering: if could_pass_limit { leavers::gathering(&survey, &leaving) } else { 0 },
+            deletion: None,
             settling: offers.resolving
                 || survey.rows.iter().zip(&plan.gives).any(|(row, give)| is_starting(row, *give)),
         };
-        let removal_rules = spec.removal.clone().unwrap_or_default();
         let decision = self.guard.decide(&removal_rules, &mut ledger.removals, &leavers::for_guard(&leaving), &moment);
 
         let judging = offers.recorded.and_then(|recorded| judge(&mut ledger, &survey, recorded, now));
@@ -177,8 +191,15 @@ impl Worker {
         });
         let orders = orders.collect();
         let mut due = self.members.apply(meta, orders).await;
-        let fates = leaving.iter().map(|(app, _)| *app).zip(decision.fates.iter().copied());
-        self.members.remove(meta, fates.chain(leavers::stuck(&survey)).collect()).await?;
+        self.members.remove(meta, &leaving, &decision.fates).await?;
+        let deleted = leavers::deleted_and_wanted(&survey);
+        // The deletion of its namespace reaches the AppSet in a moment, and is then judged as a whole.
+        if !deleted.is_empty() && !is_terminating(&hub, &meta.namespace).await {
+            self.members.recreate(meta, &deleted).await?;
+        }
+        if leaving.iter().any(|leaver| leaver.knowledge == Knowledge::Shared) {
+            due = earliest(due, Some(Instant::now() + SUCCESSOR_CHECK));
+        }
         let referenced = || {
             let is_kept = |app: &&Arc<StoredApp>| {
                 app.member.as_ref().and_then(|member| ledger.history.entry(member.revision?)).is_some()
@@ -191,9 +212,10 @@ impl Worker {
             due = earliest(due, self.archive.sweep(used, referenced).await?);
         }
 
-        let mut tally = Tally::default();
+        let (mut tally, held) = (Tally::default(), leavers::describe_hold(meta, &removal_rules, &leaving, &decision));
         survey.rows.iter().for_each(|row| tally.target(row.standing.clone(), row.updated, || row.place()));
         leavers::count(&mut tally, &removal_rules, &leaving, &decision.fates);
+        tally.status.warnings.extend(leavers::describe_kept(&survey));
         tally.status.stages = spec.rollout.iter().flat_map(|_| count_stages(&rules, &survey)).collect();
         tally.status.observed_sync = self.relay_sync(stored, &existing).await?.filter(|_| !offers.resolving);
         let is_premature = resuming && survey.rows.iter().any(|row| row.view.health == Health::Pending);
@@ -219,9 +241,7 @@ impl Worker {
             resolving: offers.resolving,
             problem: offers.problem,
             cluster_api,
-            held: decision.token.map(|token| {
-                (token.clone(), leavers::describe_hold(meta, &removal_rules, &leaving, &decision.fates, &token))
-            }),
+            held,
         };
         Ok(Some(Report::new(tally, findings)))
     }

@@ -296,7 +296,7 @@ fn health(standing: &Standing) -> Health {
     match standing {
         Standing::Ready => Health::Ready,
         Standing::Paused | Standing::Blocked => Health::Idle,
-        Standing::Failed(reason, _) if is(&[Reason::DuplicateTarget], reason) => Health::Idle,
+        Standing::Failed(reason, _) if is(&[Reason::DuplicateTarget, Reason::Superseded], reason) => Health::Idle,
         // The AppSet has fetched this very revision, so the source is having trouble now.
         Standing::Failed(reason, _) if is(&[Reason::HubError, Reason::FetchFailed], reason) => Health::Progressing,
         Standing::Failed(reason, message)

@@ -25,6 +25,7 @@ use crate::{
         bulletin::{Address, Topic},
     },
     failure::{Failure, Result, abridge},
+    fanout::removal::deletion_token,
     references::Data,
 };
 
@@ -41,6 +42,7 @@ pub(in crate::controller) struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub controller: Option<Box<OwnerReference>>,
+    pub created: Option<Timestamp>,
     pub deleted: Option<Timestamp>,
     /// It is being deleted with `--cascade=orphan`. The garbage collector soon removes the finalizer that says so, and
     /// the cache remembers it.
@@ -60,6 +62,28 @@ impl Meta {
 
     pub fn is_controlled_by(&self, owner: &Self) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.uid == owner.uid)
+    }
+
+    /// The token in its approval annotation.
+    pub fn approval(&self) -> Option<&str> {
+        self.annotations.get(keys::APPROVE_ANNOTATION).map(|token| token.trim())
+    }
+
+    /// Whether its uninstall has been approved: by a person, by its owner, or for a generated App by its AppSet.
+    pub fn is_deletion_approved(&self) -> bool {
+        self.approval() == Some(&deletion_token(&self.uid))
+    }
+
+    /// Whether it is being deleted with `hubcap delete --delete-data`.
+    pub fn deletes_data(&self) -> bool {
+        self.deleted.is_some()
+            && self.annotations.get(keys::DELETE_DATA_ANNOTATION).is_some_and(|value| value == "true")
+    }
+
+    /// When it was created on this hub or last told to take over, in milliseconds since 1970.
+    pub fn held_since(&self) -> i64 {
+        let told = self.annotations.get(keys::TAKE_OVER_ANNOTATION).and_then(|time| time.trim().parse().ok());
+        self.created.max(told).map_or(0, |time| time.as_millisecond())
     }
 
     /// Whether `clusterctl move` has copied it to another hub, and is about to delete it here.
@@ -92,6 +116,7 @@ impl From<ObjectMeta> for Meta {
                 .flatten()
                 .find(|owner| owner.controller == Some(true))
                 .map(Box::new),
+            created: meta.creation_timestamp.map(|time| time.0),
             deleted: meta.deletion_timestamp.map(|time| time.0),
         }
     }
@@ -195,6 +220,11 @@ impl StoredApp {
     /// The kubeconfig Secret that its spec names.
     pub fn secret(&self) -> Option<&KubeconfigRef> {
         Some(&self.spec.as_ref().ok()?.cluster.as_ref()?.kubeconfig_secret_ref)
+    }
+
+    /// The AppSet that decides on its removals: the one that controls it.
+    pub fn app_set(&self) -> Option<&OwnerReference> {
+        self.meta.controller.as_deref().filter(|owner| owner.api_version == keys::API_VERSION && owner.kind == "AppSet")
     }
 
     /// Whether it stands for a Carvel App that kapp-controller has deployed.

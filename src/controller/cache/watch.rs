@@ -36,7 +36,6 @@ fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     #[serde(remote = "ObjectMeta", rename_all = "camelCase")]
     struct Slim {
         annotations: Option<std::collections::BTreeMap<String, String>>,
-        #[serde(skip)]
         creation_timestamp: Option<Time>,
         #[serde(skip)]
         deletion_grace_period_seconds: Option<i64>,

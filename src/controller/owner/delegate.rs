@@ -19,6 +19,7 @@ use crate::{
     },
     digest::{Digest, Hasher},
     failure::{Failure, Result},
+    fanout::removal::deletion_token,
 };
 
 /// A field that the API server does not know must be named, not dropped.
@@ -44,6 +45,17 @@ impl Wanted {
         }
         wanted
     }
+}
+
+/// How an owner's resource is deleted.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::controller) enum Dismissal {
+    /// An AppSet's `removal.limit` applies.
+    Guarded,
+    /// The owner's own deletion approves the uninstall.
+    Approved,
+    /// Nothing is uninstalled.
+    Orphan,
 }
 
 pub(in crate::controller) struct Delegate {
@@ -193,8 +205,8 @@ impl Delegate {
         }
     }
 
-    /// Deletes the resource, as `wanted` and `noop_delete` have it by now. `None` once the owner has none.
-    pub async fn dismiss(&mut self, owner: &Meta, wanted: Option<&Wanted>, noop_delete: bool) -> Result<Option<State>> {
+    /// Deletes the resource, as `wanted` and `how` have it by now. `None` once the owner has none.
+    pub async fn dismiss(&mut self, owner: &Meta, wanted: Option<&Wanted>, how: Dismissal) -> Result<Option<State>> {
         let waiting = Some(State::Deleting(format!("waiting for {} to uninstall", self.title())));
         let Some(owned) = self.held(owner) else {
             return Ok(self.is_unseen(owner).await?.then_some(waiting).flatten());
@@ -220,8 +232,15 @@ impl Delegate {
             }
         }
         let answer = match switch {
-            Some((path, false)) if noop_delete && !is_as_wanted => {
+            Some((path, false)) if how == Dismissal::Orphan && !is_as_wanted => {
                 self.patch(meta, vec![json!({"op": "add", "path": path, "value": true})]).await.map(drop)
+            }
+            _ if how == Dismissal::Approved && owned.has_removal_limit() && !meta.is_deletion_approved() => {
+                let annotations = json!({keys::APPROVE_ANNOTATION: deletion_token(&meta.uid)});
+                self.api
+                    .merge(&self.path(), &json!({"metadata": {"uid": meta.uid, "annotations": annotations}}))
+                    .await
+                    .map(drop)
             }
             _ if meta.deleted.is_none() => {
                 let condition = json!({"uid": meta.uid, "resourceVersion": meta.version.to_string()});

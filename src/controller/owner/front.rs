@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Delegate, Owned, Wanted};
+use super::{Delegate, Dismissal, Owned, Wanted};
 use crate::{
     api::{Reason, keys},
     controller::{
@@ -147,7 +147,7 @@ impl Worker {
             _ if meta.namespace.is_empty() && !self.hub.heeds(meta) => Ok(None),
             (true, _) if !meta.has_finalizer(self.front.finalizer()) => Ok(None),
             (true, true) => self.release(meta).await,
-            (true, false) if loses_its_crd(&self.hub, self.kind).await? => self.release(meta).await,
+            (true, false) if loses_its_crd(&self.hub, self.kind, meta).await? => self.release(meta).await,
             (false, true) => Ok(None),
             _ if !self.hub.serves(&self.namespace) => {
                 let message =
@@ -216,7 +216,7 @@ impl Worker {
         };
         let former = self.delegates.iter_mut().filter(|one| one.kind != wanted.kind);
         for delegate in former.filter(|former| former.held(meta).is_some() && owned.has_taken_over()) {
-            if let Some(State::DeleteFailed(failure)) = delegate.dismiss(meta, None, false).await? {
+            if let Some(State::DeleteFailed(failure)) = delegate.dismiss(meta, None, Dismissal::Guarded).await? {
                 return Ok(Some((State::Failed(failure.at("what it owned before")), Some(owned))));
             }
         }
@@ -226,9 +226,17 @@ impl Worker {
     async fn uninstall(&mut self, object: &StoredFront) -> Result<Outcome> {
         let (meta, mut outcome) = (&object.meta, None);
         let wanted = self.front.wanted(&self.hub, object).ok().flatten();
+        let dismissal = match () {
+            () if self.front.is_noop_delete(object) => Dismissal::Orphan,
+            // What it owns goes with the namespace, and is judged like any other set there.
+            () if meta.namespace == self.namespace && is_terminating(&self.hub, &meta.namespace).await => {
+                Dismissal::Guarded
+            }
+            () => Dismissal::Approved,
+        };
         for delegate in &mut self.delegates {
             let wanted = wanted.as_ref().filter(|wanted| wanted.kind == delegate.kind);
-            let state = delegate.dismiss(meta, wanted, self.front.is_noop_delete(object)).await?;
+            let state = delegate.dismiss(meta, wanted, dismissal).await?;
             outcome = outcome.or(state.map(|state| (state, delegate.held(meta))));
         }
         let is_left = self.may_be_left(meta, &outcome) && is_terminating(&self.hub, &meta.namespace).await;

@@ -12,7 +12,7 @@ mod front;
 mod owned;
 
 pub(super) use self::{
-    delegate::{Delegate, Wanted},
+    delegate::{Delegate, Dismissal, Wanted},
     front::{Front, serve},
     owned::Owned,
 };

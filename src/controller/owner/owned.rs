@@ -59,6 +59,15 @@ impl Owned {
         }
     }
 
+    /// Whether it is an AppSet, or stands for one.
+    pub(super) fn has_removal_limit(&self) -> bool {
+        match self {
+            Self::App(app) => app.spec.as_ref().is_ok_and(|spec| !spec.context.is_empty()),
+            Self::AppSet(_) => true,
+            Self::Definition(_) => false,
+        }
+    }
+
     /// Where its `noopDelete` is, and whether that is set.
     pub(super) fn noop_delete(&self) -> Option<(&'static str, bool)> {
         match self {

@@ -8,13 +8,13 @@ use super::{
     ledger::{Footprint, Ledger, Place},
     pass::{Places, named, place_of, places},
     removal::leavers,
-    report::{Report, Tally},
+    report::{Hold, Report, Tally},
 };
 use crate::{
     api::{Reason, keys},
     controller::{
         cache::{Availability, Meta, StoredSecretSet},
-        finalizer,
+        cascade, finalizer,
         hub::Kind,
         ownership::{NAMESPACE_CHECK, is_terminating, loses_its_crd},
         selection::Selection,
@@ -22,23 +22,23 @@ use crate::{
         status::State,
     },
     failure::{Failure, Result},
-    fanout::removal::{Fate, Knowledge},
+    fanout::removal::{Deletion, Fate, Knowledge, Moment},
 };
 
 /// The longest that an uninstall which fails holds up the deletion of its namespace, in seconds.
 const LONGEST_BLOCK: i64 = 300;
 
 impl Worker {
-    /// Removes its copies, and lets it go after them.
+    /// Removes its copies as far as the guard allows, and lets it go after them.
     pub(super) async fn uninstall(&mut self, stored: &StoredSecretSet) -> Result<Option<Report>> {
         let meta = &stored.meta;
         if !meta.has_finalizer(keys::UNINSTALL_FINALIZER) {
             self.sites.clear();
             return Ok(None);
         } else if meta.is_moving()
-            || meta.orphans
             || stored.switches.noop_delete
-            || loses_its_crd(&self.hub, Kind::SecretSet).await?
+            || cascade::is_orphaned(&self.hub, Kind::SecretSet, meta).await?
+            || loses_its_crd(&self.hub, Kind::SecretSet, meta).await?
         {
             return self.release(meta).await;
         }
@@ -59,7 +59,19 @@ impl Worker {
         for leaver in leaving.iter_mut().filter(|leaver| leaver.knowledge == Knowledge::Unwanted) {
             leaver.knowledge = Knowledge::Unknown;
         }
-        let decision = self.guard.dissolve(&rules, &self.extents.for_guard(&rows, &leaving, meta.generation), now);
+        let deletion = Deletion { uid: &meta.uid, with_namespace: is_terminating(&self.hub, &meta.namespace).await };
+        let moment = Moment {
+            now,
+            seed: &meta.uid,
+            approval: meta.approval(),
+            existing: leaving.len(),
+            is_empty: true,
+            deletion: Some(deletion),
+            ..Moment::default()
+        };
+        let entries = self.extents.for_guard(&rows, &leaving, meta.generation);
+        let decision = self.guard.decide(&rules, self.last_removals.get_or_insert(ledger.removals), &entries, &moment);
+        let hold = Hold::new(meta, &rules, &rows, &leaving, &decision).filter(|_| !deletion.with_namespace);
         let fates: Vec<_> = leaving.iter().zip(decision.fates).collect();
         self.carry_out(meta, &rows, &fates);
         let dropped = fates.iter().filter(|(_, fate)| *fate == Fate::Forget);
@@ -69,7 +81,13 @@ impl Worker {
 
         let mut tally = Tally::default();
         fates.iter().for_each(|(leaver, fate)| tally.leaver(&rows[leaver.row], leaver, *fate, &rules));
+        tally.leaving = fates.iter().filter(|(_, fate)| *fate != Fate::Forget).count();
         tally.status.clusters = tally.leaving as u32;
+        if let Some(Hold { token, message, .. }) = hold {
+            tally.status.pending_approval = Some(token);
+            let state = State::Working(Reason::RemovalHeld, message.clone());
+            return Ok(Some(Report { state, status: tally.status, held: Some(message) }));
+        }
         let lead = format!("{} clusters still have copies", tally.leaving);
         let state = match tally.first_failure(&lead) {
             _ if tally.leaving == 0 => return self.release(meta).await,
@@ -124,6 +142,8 @@ impl Worker {
         if !set.is_moving() {
             self.archive.clear().await?;
         }
-        finalizer::remove(&self.hub.api(), Kind::SecretSet, set, keys::UNINSTALL_FINALIZER).await.map(|()| None)
+        finalizer::remove(&self.hub.api(), Kind::SecretSet, set, keys::UNINSTALL_FINALIZER).await?;
+        cascade::remove_dependent(&self.hub, Kind::SecretSet, set).await;
+        Ok(None)
     }
 }

@@ -13,14 +13,14 @@ use crate::{
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Ledger {
+pub(in crate::controller) struct Ledger {
     /// Random. It makes this ledger's approval tokens its own.
     pub seed: String,
     /// The clusters that may have copies.
     pub places: Vec<Place>,
     pub removals: Removals,
     /// By region, so that a restart asks ECR nothing and rewrites no copy.
-    pub tokens: BTreeMap<String, Token>,
+    pub(super) tokens: BTreeMap<String, Token>,
 }
 
 impl Kept for Ledger {
@@ -35,7 +35,7 @@ impl Kept for Ledger {
 /// A cluster, and what may be there.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Place {
+pub(in crate::controller) struct Place {
     /// `None` for the hub.
     pub secret: Option<KubeconfigRef>,
     /// The Cluster API Cluster that selected it.
@@ -48,7 +48,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn name(&self) -> &str {
+    pub(in crate::controller) fn name(&self) -> &str {
         self.object.as_deref().or(self.secret.as_ref().map(|secret| secret.name.as_str())).unwrap_or(HUB_CLUSTER)
     }
 }
@@ -56,7 +56,7 @@ impl Place {
 /// Where to look on a cluster. It is widened before a write, and narrowed once a removal has been seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Footprint {
+pub(in crate::controller) struct Footprint {
     /// The names of copies. None means that nothing is there.
     pub names: BTreeSet<String>,
     /// They may be in any namespace.

@@ -31,9 +31,8 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 
-pub(super) use self::{copies::Copies, errands::Errands};
+pub(super) use self::{copies::Copies, errands::Errands, ledger::Ledger};
 use self::{
-    ledger::Ledger,
     pass::Places,
     removal::Extents,
     report::{Hold, Report},
@@ -52,7 +51,10 @@ use super::{
 use crate::{
     api::{Reason, SecretSetStatus, keys},
     deploy::earliest,
-    fanout::{ClusterKey, removal::Guard},
+    fanout::{
+        ClusterKey,
+        removal::{Edits, Guard, Removals},
+    },
     retry::Backoff,
 };
 
@@ -69,6 +71,11 @@ struct Worker {
     source: Source,
     archive: Archive<Ledger>,
     guard: Guard,
+    edits: Edits,
+    /// While it is being deleted: the ledger's removals, which are not stored any more.
+    last_removals: Option<Removals>,
+    /// Whether it has been given its dependent.
+    has_dependent: bool,
     extents: Extents,
     /// The removal that the guard held when it last decided.
     hold: Option<Hold>,
@@ -95,6 +102,9 @@ impl Worker {
             source: Source::default(),
             archive: Archive::new(hub, &meta.namespace, &meta.name),
             guard: Guard::default(),
+            edits: Edits::since(observed.filter(|_| set.status.wanted > 0)),
+            last_removals: None,
+            has_dependent: false,
             extents: Extents::default(),
             hold: None,
             sites: BTreeMap::new(),

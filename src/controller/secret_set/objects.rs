@@ -6,11 +6,14 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::keys::{COPY_ANNOTATION, PULL_SECRET_PREFIX, SECRETSET_LABEL},
+    api::keys::{COPY_ANNOTATION, COPY_HOLDER_ANNOTATION, PULL_SECRET_PREFIX, SECRETSET_LABEL},
     cluster::{Excerpt, Listed},
+    controller::cache::Meta,
     digest::Digest,
     fanout::label_value,
     references::{Data, DataKind, References},
@@ -27,13 +30,15 @@ pub(super) struct Owner {
     pub title: String,
     /// The key of its annotation on ServiceAccounts.
     pub account_key: String,
+    /// This hub's SecretSet, as of the last plan.
+    pub holder: Mutex<Holder>,
 }
 
 impl Owner {
     pub(super) fn new(namespace: &str, name: &str) -> Self {
         let title = format!("{namespace}/{name}");
         let account_key = format!("{PULL_SECRET_PREFIX}{}", Digest::of([&title]).short(20));
-        Self { namespace: namespace.into(), name: name.into(), title, account_key }
+        Self { namespace: namespace.into(), name: name.into(), title, account_key, holder: Mutex::default() }
     }
 
     /// The metadata of a copy. The mark names its place, so that a copy which someone makes of it is theirs.
@@ -41,8 +46,30 @@ impl Owner {
         json!({
             "name": name,
             "labels": {SECRETSET_LABEL: label_value(&self.name)},
-            "annotations": {COPY_ANNOTATION: format!("{} to {namespace}/{name}", self.title)},
+            "annotations": {
+                COPY_ANNOTATION: format!("{} to {namespace}/{name}", self.title),
+                COPY_HOLDER_ANNOTATION: json!(*self.holder.lock()).to_string(),
+            },
         })
+    }
+}
+
+/// A SecretSet on one hub. Of two hubs that have it, the one that got it later writes the copies, as with records.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Holder {
+    uid: String,
+    /// When it was created there or last told to take over, in milliseconds since 1970.
+    since: i64,
+}
+
+impl Holder {
+    pub(super) fn of(set: &Meta) -> Self {
+        Self { uid: set.uid.clone(), since: set.held_since() }
+    }
+
+    /// Whether this is another SecretSet than `other`, and a later one.
+    pub(super) fn supersedes(&self, other: &Self) -> bool {
+        self.uid != other.uid && self.since > other.since
     }
 }
 
@@ -60,6 +87,7 @@ pub(super) struct Secret {
     /// The title of the SecretSet that has put it here.
     pub owner: Option<String>,
     pub labelled: bool,
+    pub holder: Option<Holder>,
 }
 
 impl Excerpt for Secret {
@@ -76,6 +104,7 @@ impl Excerpt for Secret {
             immutable: object["immutable"] == true,
             terminating: metadata["deletionTimestamp"].is_string(),
             owner: owner.filter(|owner| owner.len() <= LONGEST_OWNER).map(str::to_owned),
+            holder: serde_json::from_str(text(&metadata["annotations"][COPY_HOLDER_ANNOTATION])).ok(),
             labelled: metadata["labels"][SECRETSET_LABEL].is_string(),
         }
     }

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::{
     Worker,
     ledger::{Ledger, Place},
-    objects::Owner,
-    plan::{Clearance, Wish},
+    objects::{Holder, Owner},
+    plan::{Clearance, Standing, Wish},
     removal::{Leaver, Role, Row, leavers},
     report::{Hold, Report, Tally},
     site::{Intent, News, Site},
@@ -21,7 +21,7 @@ use crate::{
         accounts,
         app::ClusterId,
         cache::{Availability, Meta, Stage, StoredSecretSet},
-        finalizer,
+        cascade, finalizer,
         hub::Kind,
         selection::{Selected, Whereabouts},
         sets::instant_of,
@@ -50,6 +50,10 @@ impl Worker {
         if !meta.has_finalizer(keys::UNINSTALL_FINALIZER) {
             finalizer::add(&hub.api(), Kind::SecretSet, meta, keys::UNINSTALL_FINALIZER, json!({})).await?;
             return Ok(None);
+        }
+        if !self.has_dependent {
+            cascade::add_dependent(&hub, Kind::SecretSet, meta).await?;
+            self.has_dependent = true;
         }
         if spec.clusters.is_none() {
             accounts::hold(&hub, &meta.namespace, spec.hub_account()).await?;
@@ -121,19 +125,26 @@ impl Worker {
         ledger: &mut Ledger,
     ) -> Vec<Fate> {
         let now = Timestamp::now().as_millisecond();
+        // A namespace that is named and missing is no target: that is what a typo gives.
+        let has_target = |standing: &Standing| match standing {
+            Standing::Failed(failure) => failure.reason != Reason::ReferenceNotFound,
+            other => *other != Standing::Ignored,
+        };
+        let staying = rows.iter().filter(|row| !row.has_left()).filter_map(Row::findings);
+        let is_empty = !staying.flat_map(|findings| findings.standings.values()).any(has_target);
         let moment = Moment {
             now,
             seed: &ledger.seed,
-            approval: set.annotations.get(keys::APPROVE_ANNOTATION).map(|token| token.trim()),
+            approval: set.approval(),
+            is_empty,
+            is_edited: self.edits.observe(set.generation, is_empty, true),
             existing: rows.iter().filter(|row| !row.place.footprint.is_empty()).count(),
-            settling: false,
+            ..Moment::default()
         };
         let entries = self.extents.for_guard(rows, leaving, set.generation);
         let decision = self.guard.decide(rules, &mut ledger.removals, &entries, &moment);
         self.wake_at(decision.due.map(|due| instant_of(due, now)));
-        let held = leaving.iter().zip(&decision.fates).filter(|(_, fate)| **fate == Fate::Held);
-        let held = held.map(|(leaver, _)| (&rows[leaver.row], leaver));
-        self.hold = decision.token.map(|token| Hold::new(set, rules, held, token));
+        self.hold = Hold::new(set, rules, rows, leaving, &decision);
         decision.fates
     }
 
@@ -169,6 +180,7 @@ impl Worker {
                 source: source_name(spec),
                 account: place.account.clone(),
                 uninstalling: false,
+                holder: Holder::of(set),
             });
             self.matched.iter_mut().for_each(|matched| matched.extend([key.clone()]));
             orders.push((key.clone(), place, if intent.is_some() { Role::Selected } else { Role::Waiting }, intent));
@@ -186,6 +198,7 @@ impl Worker {
                 source: stored.spec.as_ref().ok().and_then(|spec| source_name(spec)),
                 account: place.account.clone(),
                 uninstalling: set.deleted.is_some(),
+                holder: Holder::of(set),
                 ..Intent::default()
             });
             self.row(set, key, place, Role::Left(whereabouts), intent)

@@ -149,6 +149,9 @@ impl<'a> Planner<'a> {
             traces.extend(hidden.filter(|_| self.noted.names.contains(name)).map(|at| (at.as_str(), name.as_str())));
         }
         for (namespace, name) in traces {
+            if self.secret(namespace, name).is_ok_and(|found| found.is_some_and(|secret| self.is_superseded(secret))) {
+                continue;
+            }
             if self.is_wanted(namespace, name) || self.withdraw(namespace, name) {
                 self.note(namespace, name);
             }
@@ -158,7 +161,21 @@ impl<'a> Planner<'a> {
     }
 
     fn is_managed(&self, secret: &Secret) -> bool {
-        secret.labelled && !secret.terminating && secret.owner.as_ref() == Some(&self.owner.title)
+        secret.labelled
+            && !secret.terminating
+            && secret.owner.as_ref() == Some(&self.owner.title)
+            && !self.is_superseded(secret)
+    }
+
+    /// Whether a later hub's SecretSet of this name has taken the copy over.
+    fn is_superseded(&self, secret: &Secret) -> bool {
+        let is_later = secret.holder.as_ref().is_some_and(|holder| holder.supersedes(&self.owner.holder.lock()));
+        is_later && secret.owner.as_ref() == Some(&self.owner.title)
+    }
+
+    /// Whether the copy still names an earlier hub's SecretSet, which would take it for its own.
+    fn is_inherited(&self, secret: &Secret) -> bool {
+        secret.holder.as_ref().is_some_and(|holder| self.owner.holder.lock().supersedes(holder))
     }
 
     fn is_wanted(&self, namespace: &str, name: &str) -> bool {
@@ -198,6 +215,11 @@ impl<'a> Planner<'a> {
             Ok(found) => found,
             Err(failure) => return Standing::Failed(failure.clone()),
         };
+        if found.is_some_and(|secret| self.is_superseded(secret)) {
+            let advice = "to write it from this hub instead, run `hubcap sync --take-over` on the SecretSet";
+            let message = format!("another hub has taken Secret {} over, so it is left as it is; {advice}", wish.name);
+            return Standing::Conflicting(Failure::new(Reason::Superseded, message));
+        }
         if wish.content.is_some() {
             self.note(namespace, &wish.name);
         }
@@ -238,7 +260,7 @@ impl<'a> Planner<'a> {
             (None, None) => return Standing::Pending,
             (None, Some(content)) => Step::Create(content),
             (Some(secret), Some(content)) => match (secret.kind == content.kind, secret.digest == content.digest) {
-                (true, true) if self.is_managed(&secret) => return Standing::Synced,
+                (true, true) if self.is_managed(&secret) && !self.is_inherited(&secret) => return Standing::Synced,
                 (true, same) if same || !secret.immutable => Step::Update(secret, content),
                 _ => Step::Replace(secret, content),
             },

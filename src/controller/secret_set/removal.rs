@@ -12,7 +12,10 @@ use super::{
 use crate::{
     controller::selection::Whereabouts,
     digest::Digest,
-    fanout::{ClusterKey, removal::Knowledge},
+    fanout::{
+        ClusterKey,
+        removal::{self, Knowledge},
+    },
 };
 
 /// A cluster that is selected, or that may have copies.
@@ -84,7 +87,7 @@ pub(super) struct Extents(BTreeMap<ClusterKey, BTreeSet<CopyId>>);
 
 impl Extents {
     /// The leavers as the guard takes them. What it clears holds for one `generation` of the SecretSet.
-    pub(super) fn for_guard(&mut self, rows: &[Row], leavers: &[Leaver], generation: i64) -> Vec<(String, Knowledge)> {
+    pub(super) fn for_guard(&mut self, rows: &[Row], leavers: &[Leaver], generation: i64) -> Vec<removal::Leaver> {
         let mut earlier = std::mem::take(&mut self.0);
         let short = |value: Value| Digest::of([value.to_string()]).short(12);
         let entry = |leaver: &Leaver| {
@@ -96,7 +99,8 @@ impl Extents {
                 let copies = self.0.entry(row.key.clone()).or_insert(begun.unwrap_or_else(|| leaver.copies.clone()));
                 short(json!([generation, copies]))
             };
-            (format!("{}/{part}", short(json!(row.place.secret))), leaver.knowledge)
+            let cluster = short(json!(row.place.secret));
+            removal::Leaver { id: format!("{cluster}/{part}"), cluster, knowledge: leaver.knowledge }
         };
         leavers.iter().map(entry).collect()
     }

@@ -10,7 +10,7 @@ use crate::{
     api::{CopyFailure, Reason, Removal, SecretSetStatus},
     controller::{cache::Meta, hub::Kind, selection::Whereabouts, sets, status::State},
     failure::{Failure, abridge},
-    fanout::removal::{Fate, Knowledge},
+    fanout::removal::{Decision, Fate, Knowledge},
 };
 
 const LISTED: usize = 10;
@@ -22,24 +22,30 @@ pub(super) type Report = sets::Report<SecretSetStatus>;
 pub(super) struct Hold {
     /// The SecretSet's, when it was decided on.
     pub generation: i64,
-    token: String,
-    message: String,
+    pub token: String,
+    pub message: String,
 }
 
 impl Hold {
-    pub(super) fn new<'a>(
+    /// What `decision` holds of `leavers`, if anything.
+    pub(super) fn new(
         set: &Meta,
         rules: &Removal,
-        held: impl Iterator<Item = (&'a Row, &'a Leaver)>,
-        token: String,
-    ) -> Self {
-        let name = |(row, leaver): (&Row, &Leaver)| {
+        rows: &[Row],
+        leavers: &[Leaver],
+        decision: &Decision,
+    ) -> Option<Self> {
+        let (token, hold) = decision.token.clone().zip(decision.hold)?;
+        let name = |(leaver, _): (&Leaver, _)| {
+            let row = &rows[leaver.row];
             let extent = if row.has_left() { "all".into() } else { leaver.copies.len().to_string() };
-            (format!("{} ({extent})", row.place.name()), leaver.knowledge)
+            format!("{} ({extent})", row.place.name())
         };
-        let held: Vec<_> = held.map(name).collect();
-        let message = sets::describe_hold(Kind::SecretSet, set, rules, &held, "clusters would lose copies", &token);
-        Self { generation: set.generation, token, message }
+        let names: Vec<_> =
+            leavers.iter().zip(&decision.fates).filter(|(_, fate)| **fate == Fate::Held).map(name).collect();
+        let (why, loss) = (hold.describe("SecretSet", rules), format!("{} clusters would lose copies", names.len()));
+        let message = sets::describe_hold(Kind::SecretSet, set, &why, &loss, &names, &token);
+        Some(Self { generation: set.generation, token, message })
     }
 }
 
@@ -166,8 +172,9 @@ impl Tally {
     pub(super) fn first_failure(&self, lead: &str) -> Option<Failure> {
         let CopyFailure { cluster, namespace, reason, message } = self.status.failures.first()?;
         let namespace = namespace.as_ref().map(|namespace| format!(", namespace {namespace}")).unwrap_or_default();
-        let is_outage = *reason == Reason::ClusterUnreachable.to_string();
-        let reason = if is_outage { Reason::ClusterUnreachable } else { Reason::TargetsFailed };
+        let own =
+            Reason::named(reason).filter(|reason| matches!(reason, Reason::ClusterUnreachable | Reason::Superseded));
+        let reason = own.unwrap_or(Reason::TargetsFailed);
         Some(Failure::new(reason, format!("{lead}; cluster {cluster}{namespace}: {message}")))
     }
 

@@ -15,7 +15,7 @@ use super::{
     errands::Courier,
     jobs::Jobs,
     ledger::{Footprint, Place},
-    objects::Owner,
+    objects::{Holder, Owner},
     plan::{Clearance, Findings, Planner, Wish},
     sight::Sight,
 };
@@ -42,6 +42,9 @@ pub(super) struct Intent {
     pub account: Option<String>,
     /// The SecretSet is being deleted.
     pub uninstalling: bool,
+    /// Whose the copies are to be.
+    #[serde(default)]
+    pub holder: Holder,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -243,6 +246,7 @@ impl Keeper {
         let (sight, jobs) = self.work.get_or_insert_with(begin);
         if !Arc::ptr_eq(&std::mem::replace(&mut self.intent, intent.clone()), intent) {
             jobs.start_afresh();
+            self.owner.holder.lock().clone_from(&intent.holder);
         }
         let Some(scene) = sight.look(intent.wish.as_ref(), &order.noted)? else { return Ok(None) };
 

@@ -15,7 +15,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    AT_ONCE, Standalone, Target, patch,
+    AT_ONCE, Standalone, Target,
+    departures::Losses,
+    patch,
     pipeline::{ONE_CHECK, Work},
     subjects::{Shape, Subject, name_of},
     visits::{Access, Visit, narrow},
@@ -82,6 +84,10 @@ pub struct Compared {
 pub(super) struct Unheard;
 
 impl deploy::Hub for Unheard {
+    fn holder(&self) -> deploy::Holder {
+        deploy::Holder::default()
+    }
+
     fn note(&self, _: Vec<Nominee>) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })
     }
@@ -123,6 +129,8 @@ struct Survey<'a> {
     places: Mutex<Vec<(&'a str, Place)>>,
     /// The objects that each would have on each cluster. One App does not prune what its sibling renders.
     wanted: Mutex<HashSet<(&'a str, String, ObjectKey)>>,
+    /// What each AppSet would lose, by title.
+    losses: Mutex<HashMap<String, Losses>>,
     /// Most targets have the same diffs.
     texts: Mutex<HashSet<Arc<str>>>,
 }
@@ -159,9 +167,21 @@ impl Standalone {
             stranger: Arc::new(SealingKey::new(&sealing_key::random()?)),
             places: Mutex::default(),
             wanted: Mutex::default(),
+            losses: Mutex::default(),
             texts: Mutex::default(),
         };
-        self.in_batches(visits, async |batch| emit(survey.batch(&batch).await)).await
+        self.in_batches(visits, async |batch| emit(survey.batch(&batch).await)).await?;
+        let mut losses = std::mem::take(&mut *survey.losses.lock());
+        for subject in subjects.iter().filter(|_| clusters.is_empty()) {
+            let Some(losses) = losses.get_mut(&subject.title) else { continue };
+            losses.existing = survey.present[subject.title.as_str()].apps.values().map(Vec::len).sum();
+            if let Some(why) = self.hold(subject, losses, self.is_placed_anew(subject).await).await {
+                let (title, count) = (&subject.title, losses.clusters.len());
+                self.world
+                    .note(format!("{title}: the removals on {count} targets would wait for approval, since {why}"));
+            }
+        }
+        Ok(())
     }
 
     /// The clusters that the resource selects or has Apps on.
@@ -214,7 +234,7 @@ impl Standalone {
     }
 
     /// The Apps that the hub has for the resource, apart from one that only stands for an AppSet.
-    async fn existing(&self, subject: &Subject) -> Result<Vec<StoredApp>> {
+    pub(super) async fn existing(&self, subject: &Subject) -> Result<Vec<StoredApp>> {
         let (world, home, name) = (&self.world, subject.home(), subject.name());
         let lone = if subject.object["kind"] == "App" { world.on_hub(Kind::App, home, name).await? } else { None };
         let lone = lone.map(|app| StoredApp::of(&app));
@@ -296,6 +316,7 @@ impl<'a> Survey<'a> {
             Err(failure) => return (Compared { errors: vec![failure.message], ..compared }, None),
         };
         let place = Place::wanted(&work.app, &work.spec, session);
+        self.losses.lock().entry(visit.subject.title.clone()).or_default().has_target = true;
         self.places.lock().push((&visit.subject.title, place.clone()));
         let old = self.existing(visit).iter().find(|old| old.is(&compared.target, Some(&place)));
         match old {
@@ -319,6 +340,9 @@ impl<'a> Survey<'a> {
                     .drain(..)
                     .map(|key| (visit.subject.title.as_str(), session.identity().to_owned(), key));
                 self.wanted.lock().extend(wanted);
+                if outlook.is_mass_prune && work.app.member.is_some() {
+                    self.count_loss(visit);
+                }
                 self.describe(outlook, &work.references, &mut compared);
             }
             Err(failure) => compared.errors.push(work.redact(&failure)),
@@ -367,6 +391,9 @@ impl<'a> Survey<'a> {
         if let Some(why) = stays {
             return Compared { notes: vec![why.into()], ..compared };
         }
+        if app.member.is_some() {
+            self.count_loss(visit);
+        }
         match async { self.open(visit, app, place).await?.0.uninstall().await }.await {
             Ok(outlook) => {
                 self.describe(outlook, &self.standalone.world.references(&app.meta.namespace), &mut compared)
@@ -374,6 +401,10 @@ impl<'a> Survey<'a> {
             Err(failure) => compared.errors.push(failure.message),
         }
         compared
+    }
+
+    fn count_loss(&self, visit: &Visit<'_>) {
+        self.losses.lock().entry(visit.subject.title.clone()).or_default().clusters.push(visit.cluster.name().into());
     }
 
     fn describe(&self, outlook: Outlook, references: &References, compared: &mut Compared) {

@@ -19,15 +19,15 @@ use crate::{
     api::{GoDuration, Reason},
     cluster::{Api, ObjectKey, Writes},
     controller::{
-        app::{Place, inputs::inputs_of},
+        app::{Place, describe_kept, inputs::inputs_of},
         cache::{Cached, Plain, StoredApp},
         hub::Kind,
         sealing_key,
         workers::rest,
     },
     deploy::{
-        self, Forecast, Installation, Nominee, Offer, Op, Options, Progress, SealingKey, Sibling, Site, Uninstall,
-        Verdict, earliest,
+        self, Forecast, Holder, Installation, Nominee, Offer, Op, Options, Progress, SealingKey, Sibling, Site,
+        Uninstall, Verdict, earliest,
     },
     failure::{Failure, Result, abridge},
     fanout::Cluster,
@@ -62,6 +62,7 @@ pub type Tell = Arc<dyn Fn(&str, News) + Send + Sync>;
 struct Teller {
     app: String,
     tell: Tell,
+    takes_over_at: i64,
     references: References,
     /// The state and the warnings that have been told since the last change.
     told: Mutex<Vec<News>>,
@@ -82,6 +83,10 @@ impl Teller {
 }
 
 impl deploy::Hub for Teller {
+    fn holder(&self) -> Holder {
+        Holder::local(self.takes_over_at)
+    }
+
     fn note(&self, outside: Vec<Nominee>) -> BoxFuture<'_, Result<()>> {
         Unheard.note(outside)
     }
@@ -147,7 +152,9 @@ pub struct LocalApps<'a> {
 
 impl Standalone {
     /// Connects to the current cluster. `writes` says when all that the Apps have sent there has been answered.
-    pub async fn local_apps(&self, writes: &Writes, tell: &Tell) -> Result<LocalApps<'_>> {
+    ///
+    /// `takes_over_at` is when the user has asked to take over a hub's records, in milliseconds since 1970, or 0.
+    pub async fn local_apps(&self, writes: &Writes, tell: &Tell, takes_over_at: i64) -> Result<LocalApps<'_>> {
         let mut waiting = Vec::new();
         for subject in self.subjects(false).await? {
             let work = match subject.shape {
@@ -176,6 +183,7 @@ impl Standalone {
             let teller = Teller {
                 app: meta.name.clone(),
                 tell: tell.clone(),
+                takes_over_at,
                 references: work.references.clone(),
                 told: Mutex::default(),
             };
@@ -215,7 +223,7 @@ impl LocalApps<'_> {
     }
 
     /// Uninstalls them, dependents first, and says whether all have gone. One that stays keeps those that it depends on.
-    pub async fn uninstall(&self) -> bool {
+    pub async fn uninstall(&self, delete_data: bool) -> bool {
         let mut stayers: Vec<&Job> = Vec::new();
         for (index, job) in self.jobs.iter().enumerate().rev() {
             let result = match stayers.iter().find(|stayer| stayer.needs.contains(&index)) {
@@ -223,7 +231,7 @@ impl LocalApps<'_> {
                     Reason::DeleteFailed,
                     format!("App {} still depends on it", stayer.work.app.meta.name),
                 )),
-                None => self.remove(job).await,
+                None => self.remove(job, delete_data).await,
             };
             stayers.extend(
                 result.as_ref().is_err_and(|failure| failure.reason != Reason::ReferenceNotFound).then_some(job),
@@ -313,13 +321,14 @@ impl LocalApps<'_> {
         Ok(Offer { inputs, source: abridge(&sources.join(", "), 500), revision, stamp: None })
     }
 
-    async fn remove(&self, job: &Job) -> Result<String> {
+    async fn remove(&self, job: &Job, delete_data: bool) -> Result<String> {
         let (Work { app, spec, .. }, place) = (&job.work, job.whereabouts());
         let stored = self.standalone.world.on_hub(Kind::Secret, &app.meta.namespace, sealing_key::NAME).await?;
         let key = stored
             .and_then(|secret| sealing_key::in_secret(&secret))
             .unwrap_or(SealingKey::new(&sealing_key::random()?));
-        let site = job.site(Arc::new(key))?;
+        let mut site = job.site(Arc::new(key))?;
+        site.delete_data |= delete_data;
         if !Forecast::open(site.clone(), &[], &[]).await?.exists() {
             return Err(Failure::new(Reason::ReferenceNotFound, format!("{} has no record in {place}", site.owner)));
         } else if spec.noop_delete {
@@ -342,13 +351,16 @@ impl LocalApps<'_> {
             }
             tokio::time::sleep_until(uninstall.wake().unwrap_or(Instant::now() + Duration::from_secs(1))).await;
         }
+        let kept = uninstall.and_then(|uninstall| describe_kept(&uninstall.kept()));
+        kept.into_iter().for_each(|kept| job.teller.say(News::Warning, &kept));
         Ok("it is uninstalled".into())
     }
 }
 
 /// Tells how a deploy is going, and says whether it has come to an end.
 fn report(job: &Job, progress: &Progress) -> bool {
-    progress.warnings.iter().for_each(|warning| job.teller.say(News::Warning, warning));
+    let kept = describe_kept(&progress.kept);
+    progress.warnings.iter().chain(&kept).for_each(|warning| job.teller.say(News::Warning, warning));
     match &progress.verdict {
         Verdict::Done => job.end(Ok(format!("revision {} is deployed", progress.revision.unwrap_or_default()))),
         Verdict::Failed(failure) if progress.is_settled => job.end(Err(failure.clone())),

@@ -9,6 +9,7 @@
 //!
 //! Every decision is made by the code that the hub runs. What differs is where the facts come from.
 
+mod departures;
 mod diff;
 mod local;
 mod offline;
@@ -25,6 +26,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::{
+    departures::Departure,
     diff::{Change, Compared, Presence},
     local::{LocalApps, News, Tell},
     offline::Assumptions,

@@ -114,6 +114,11 @@ impl Subject {
         }
     }
 
+    /// For one of hubcap's own resources. A SecretSet has no usable shape.
+    pub(super) fn of(object: &Value) -> Self {
+        Self::new(object, Ok(object.clone()), &[])
+    }
+
     /// The hub namespace of its App or AppSet.
     pub(super) fn home(&self) -> &str {
         name_of(&self.object).0
@@ -185,8 +190,18 @@ pub fn definition_in(object: &Value) -> Option<Result<AppDefinitionSpec>> {
 }
 
 impl Standalone {
-    /// The resources of the files. `with_dependents` adds the hub's instances of the files' AppDefinitions.
+    /// As [`Self::given_subjects`], for a command that has nothing to do without any.
     pub(super) async fn subjects(&self, with_dependents: bool) -> Result<Vec<Subject>> {
+        let subjects = self.given_subjects(with_dependents).await?;
+        let has_definition = self.given.iter().any(|given| is(&given.object, "AppDefinition"));
+        if subjects.is_empty() && !(has_definition && with_dependents) {
+            return Err(invalid("the files hold no App, AppSet or instance of an AppDefinition"));
+        }
+        Ok(subjects)
+    }
+
+    /// The resources of the files. `with_dependents` adds the hub's instances of the files' AppDefinitions.
+    pub(super) async fn given_subjects(&self, with_dependents: bool) -> Result<Vec<Subject>> {
         let definition =
             |given: &Given| Some(definition_in(&given.object)?.map_err(|failure| failure.at(&given.origin)));
         let definitions: Vec<_> = self.given.iter().filter_map(definition).collect::<Result<_>>()?;
@@ -218,9 +233,6 @@ impl Standalone {
                     subjects.push(Subject::new(&instance, owned(definition, &instance), &definitions));
                 }
             }
-        }
-        if subjects.is_empty() && (definitions.is_empty() || !with_dependents) {
-            return Err(invalid("the files hold no App, AppSet or instance of an AppDefinition"));
         }
         Ok(subjects)
     }

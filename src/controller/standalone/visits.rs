@@ -73,6 +73,12 @@ impl<'a> Visit<'a> {
         Self { subject, recipe: None, cluster, key, access: Access::Unasked }
     }
 
+    /// Whether its targets depend on the cluster's namespaces.
+    pub(super) fn needs_namespaces(&self) -> bool {
+        let selects = matches!(&self.subject.shape, Ok(Shape::Set(set)) if set.namespaces.as_ref().is_some_and(Namespaces::has_selector));
+        selects || self.recipe.as_ref().is_some_and(|recipe| recipe.mentions(NAMESPACE_LABELS))
+    }
+
     /// The cluster as a whole.
     pub(super) fn target(&self) -> Target {
         Target { cluster: Some(self.cluster.name().into()), ..self.subject.target() }
@@ -137,7 +143,7 @@ impl Standalone {
         self.world.reach != Reach::Hub && self.world.in_files(kind, namespace, name).is_some()
     }
 
-    async fn clusters(&self, subject: &Subject, sources: Option<&[ClusterSource]>) -> Result<Found> {
+    pub(super) async fn clusters(&self, subject: &Subject, sources: Option<&[ClusterSource]>) -> Result<Found> {
         let (world, home, in_use) = (&self.world, subject.home(), HashSet::new());
         let select = |[secrets, namespaces, clusters]: &[Objects; 3], sources| {
             let (secrets, clusters) = (Store::of(Kind::Secret, secrets), Store::of(Kind::Cluster, clusters));
@@ -211,7 +217,7 @@ impl Standalone {
         let (sessions, (sender, mut arrivals)) = (&Memo::default(), mpsc::unbounded_channel());
         let dial = async move {
             let dials = visits.into_iter().enumerate().map(|(index, mut visit)| async move {
-                self.reach(&mut visit, sessions).await;
+                self.reach(&mut visit, sessions, true).await;
                 (index, visit)
             });
             let mut dials: FuturesUnordered<_> = dials.collect();
@@ -234,7 +240,13 @@ impl Standalone {
         tokio::try_join!(dial, gather).map(drop)
     }
 
-    async fn reach(&self, visit: &mut Visit<'_>, sessions: &Memo<(String, ClusterKey), Result<Arc<Session>>>) {
+    /// Reads what the cluster's Secret says, and with `connect` asks the cluster too.
+    pub(super) async fn reach(
+        &self,
+        visit: &mut Visit<'_>,
+        sessions: &Memo<(String, ClusterKey), Result<Arc<Session>>>,
+        connect: bool,
+    ) {
         let (world, home, cluster) = (&self.world, visit.subject.home(), &mut visit.cluster);
         let session = match cluster.secret.clone() {
             None => {
@@ -262,7 +274,7 @@ impl Standalone {
                     Err(failure) => Err(failure),
                 };
                 match kubeconfig {
-                    _ if is_offline => return,
+                    _ if is_offline || !connect => return,
                     Err(failure) => Err(failure),
                     Ok(kubeconfig) => {
                         let open = Session::open(&kubeconfig, world.settings.clone());
@@ -306,8 +318,7 @@ impl Standalone {
         };
         let set = Set { namespace: subject.home(), name: subject.name(), uid: "", spec };
         let rules = spec.namespaces.as_ref();
-        let matter = rules.is_some_and(Namespaces::has_selector) || recipe.mentions(NAMESPACE_LABELS);
-        let seen = if matter { Some(self.namespaces(visit, rules).await?) } else { None };
+        let seen = if visit.needs_namespaces() { Some(self.namespaces(visit, rules).await?) } else { None };
         let slots = fanout::slots(&set, recipe, cluster, seen.as_ref(), usize::MAX)?;
         let edition = Edition { recipe, revision: None, stamp: "", since: 0 };
         let generate =
@@ -330,7 +341,7 @@ impl Standalone {
     }
 
     /// The cluster's namespaces. One that is not asked has those of the files.
-    async fn namespaces(&self, visit: &Visit<'_>, rules: Option<&Namespaces>) -> Result<Seen> {
+    pub(super) async fn namespaces(&self, visit: &Visit<'_>, rules: Option<&Namespaces>) -> Result<Seen> {
         let list = async |kind: Kind, selector: String| {
             if matches!(visit.access, Access::Unasked) {
                 let given = self.world.given(kind);

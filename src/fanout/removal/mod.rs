@@ -1,4 +1,4 @@
-//! What becomes of what a set has deployed and no longer generates.
+//! The one decision on every removal of a set: targets that stop matching, the set's deletion, moves and mass prunes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,18 +15,41 @@ const WINDOW: i64 = 10 * 60 * 1000;
 /// A burst is judged after this many times `after`, even if it goes on.
 const LONGEST_BURST: i64 = 6;
 
+/// The longest `after` of a deletion, which has no burst to wait for, but may come just before the set's new name.
+const DELETION_DELAY: i64 = 3000;
+
+/// The token that approves the uninstall of the App or set with this UID. It does not survive a restore.
+pub fn deletion_token(uid: &str) -> String {
+    token(uid, ["deletion"])
+}
+
+/// Something that a set has deployed, and that would go.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Leaver {
+    /// Nothing else has had it. `WHOLE/PART` stands for a part, whose whole counts once however many parts follow.
+    pub id: String,
+    /// Tells its cluster from others.
+    pub cluster: String,
+    /// What is known of it.
+    pub knowledge: Knowledge,
+}
+
 /// What is known of something that is deployed, and is not among the set's targets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Knowledge {
     /// Its cluster's targets could not be worked out, or the cluster must be left alone.
     Unknown,
-    /// It has stopped matching.
+    /// It has stopped matching, or its App asks to move or to prune.
     Unwanted,
     /// It has stopped matching, and may share objects with a new target that has yet to deploy.
     Shared,
+    /// The same, and that target does not get there by itself.
+    Blocked,
+    /// Another owner has deployed the same objects, so its uninstall only takes its marks off.
+    Replaced,
     /// It does not match, and has not since the set came to this hub. What it stems from may not have come along.
     Suspect,
-    /// The namespace that a selector matched has been deleted.
+    /// The namespace that a selector matched has been deleted, or its uninstall has begun.
     Vanished,
     /// Its Secret or Cluster does not exist.
     Gone,
@@ -61,11 +84,18 @@ pub struct Removals {
     held: bool,
     /// The hold is for what may not have come along to this hub, however few that is.
     suspected: bool,
+    /// The hold is only for those that are blocked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    blocked: bool,
+    /// An edit has left the set with no target.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    emptied: bool,
     /// Counts holds, so that a later one of the same targets has another token.
     holds: u64,
 }
 
 /// What a decision goes by, besides the leavers.
+#[derive(Default)]
 pub struct Moment<'a> {
     /// The time.
     pub now: i64,
@@ -75,8 +105,53 @@ pub struct Moment<'a> {
     pub approval: Option<&'a str>,
     /// How many there are in all, wanted or not.
     pub existing: usize,
+    /// The set has no target left, as far as its targets are known.
+    pub is_empty: bool,
+    /// It had targets before its last edit.
+    pub is_edited: bool,
     /// New Apps are starting, which may take over what the leavers have.
     pub settling: bool,
+    /// For how long after the first leaver more are expected, as while Apps pick up a new commit one by one.
+    pub gathering: i64,
+    /// Set while the set is being deleted.
+    pub deletion: Option<Deletion<'a>>,
+}
+
+/// The deletion of a set.
+#[derive(Clone, Copy)]
+pub struct Deletion<'a> {
+    /// The set's UID.
+    pub uid: &'a str,
+    /// Its namespace is being deleted too, and must not wait for anyone.
+    pub with_namespace: bool,
+}
+
+/// Why a removal waits for approval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hold {
+    /// Some may not have come along to this hub.
+    Suspect,
+    /// They are more than `limit` allows.
+    Limit,
+    /// An edit has left the set with no target.
+    NoTarget,
+    /// The set would lose all of its two or more clusters.
+    AllClusters,
+    /// They wait for new targets that do not get there by themselves.
+    Blocked,
+}
+
+impl Hold {
+    /// It in words, for a set of this `kind`.
+    pub fn describe(self, kind: &str, rules: &Removal) -> String {
+        match self {
+            Self::Suspect => format!("some have not matched since the {kind} came to this hub"),
+            Self::Limit => format!("removal.limit allows {} in ten minutes", rules.limit()),
+            Self::NoTarget => format!("an edit has left the {kind} with no target"),
+            Self::AllClusters => format!("those are all of the {kind}'s clusters"),
+            Self::Blocked => "what may take over their objects is not deployed yet".into(),
+        }
+    }
 }
 
 /// What to do now.
@@ -86,6 +161,8 @@ pub struct Decision {
     pub fates: Vec<Fate>,
     /// The token that releases those that are held.
     pub token: Option<String>,
+    /// Why they are held.
+    pub hold: Option<Hold>,
     /// When to decide again.
     pub due: Option<i64>,
 }
@@ -95,99 +172,155 @@ pub struct Decision {
 pub struct Guard(BTreeMap<String, (Knowledge, i64)>);
 
 impl Guard {
-    /// Decides on `leavers`, each with an id that nothing else has had. `state` must be stored before that is carried out.
-    ///
-    /// An id `WHOLE/PART` stands for a part. Its whole counts towards the limit once, however many parts follow it.
-    pub fn decide(
-        &mut self,
-        rules: &Removal,
-        state: &mut Removals,
-        leavers: &[(String, Knowledge)],
-        moment: &Moment,
-    ) -> Decision {
+    /// Decides on `leavers`. `state` must be stored before that is carried out.
+    pub fn decide(&mut self, rules: &Removal, state: &mut Removals, leavers: &[Leaver], moment: &Moment) -> Decision {
         let (now, millis) = (moment.now, |duration: Duration| duration.as_millis() as i64);
-        let since = |id: &String, knowledge| {
-            self.0.get(id).filter(|(old, _)| *old == knowledge).map_or(now, |(_, since)| *since)
+        let since = |Leaver { id, knowledge, .. }: &Leaver| {
+            self.0.get(id).filter(|(old, _)| old == knowledge).map_or(now, |(_, since)| *since)
         };
-        self.0 = leavers.iter().map(|(id, knowledge)| (id.clone(), (*knowledge, since(id, *knowledge)))).collect();
-        let is_unwanted = |knowledge: &Knowledge| matches!(knowledge, Knowledge::Unwanted | Knowledge::Suspect);
+        self.0 = leavers.iter().map(|leaver| (leaver.id.clone(), (leaver.knowledge, since(leaver)))).collect();
         state.cleared.retain(|id| self.0.contains_key(id));
-        let waiting: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(id, (knowledge, _))| is_unwanted(knowledge) && !state.cleared.contains(*id))
-            .collect();
+        let forget_at = |leaver: &Leaver| self.0[&leaver.id].1.saturating_add(millis(rules.forget_after()));
 
-        // What is held stays held, however long ago the uninstalls before it were.
-        let counts = |at: &i64| state.held || now - at < WINDOW;
-        let recent: usize = state.recent.iter().filter(|(at, _)| counts(at)).map(|(_, count)| count).sum();
-        let is_counted = |id: &str| whole_of(id).and_then(|whole| state.wholes.get(whole)).is_some_and(counts);
-        let further = waiting.iter().filter(|(id, _)| !is_counted(id)).count();
         let uninstalls = rules.policy != Some(RemovalPolicy::Orphan);
-        let is_suspect = waiting.iter().any(|(_, (knowledge, _))| state.suspected || *knowledge == Knowledge::Suspect);
-        let too_many = !waiting.is_empty() && recent + further > rules.limit().of(moment.existing + recent);
-        let ids = || waiting.iter().map(|(id, _)| id.as_str());
+        let is_unwanted = |leaver: &Leaver| match leaver.knowledge {
+            Knowledge::Unwanted | Knowledge::Suspect => true,
+            Knowledge::Blocked => !uninstalls,
+            // A deleted set wants nothing. The connection of a Secret lingers, for when both are deleted together.
+            Knowledge::Unknown => moment.deletion.is_some(),
+            Knowledge::Gone => moment.deletion.is_some() && now < forget_at(leaver),
+            Knowledge::Shared | Knowledge::Replaced | Knowledge::Vanished | Knowledge::Released => false,
+        };
+        let mut open: Vec<_> = leavers.iter().filter(|leaver| !state.cleared.contains(&leaver.id)).collect();
+        open.sort_by_key(|leaver| &leaver.id);
+        let (waiting, mut blocked): (Vec<_>, Vec<_>) = open.into_iter().partition(|leaver| is_unwanted(leaver));
+        blocked.retain(|leaver| leaver.knowledge == Knowledge::Blocked);
+        state.emptied = moment.is_empty && (moment.is_edited || state.emptied) && !leavers.is_empty();
+
+        let times = || waiting.iter().map(|leaver| self.0[&leaver.id].1);
+        let (first, last) = (times().min().unwrap_or(now), times().max().unwrap_or(now));
+        let after = match moment.deletion {
+            Some(deletion) if deletion.with_namespace => 0,
+            Some(_) => millis(rules.after()).min(DELETION_DELAY),
+            None => millis(rules.after()),
+        };
+        let gathered = first.saturating_add(moment.gathering);
+        let quiet = last.saturating_add(after).min(first.saturating_add(after.saturating_mul(LONGEST_BURST)));
+        let hold = state.hold(rules, &waiting, moment).filter(|_| uninstalls && (state.held || gathered <= now));
+        let deletion_token = moment.deletion.map(|deletion| deletion_token(deletion.uid));
         let mut decision = Decision::default();
 
-        if uninstalls && (too_many || is_suspect) {
-            (state.held, state.suspected) = (true, is_suspect);
-            let count = state.holds.to_string();
-            let token = token(moment.seed, ["removal", &count].into_iter().chain(ids()));
+        // The approval of a deletion is given beforehand, and so does not cover what turns out to be blocked.
+        let mut held: Vec<&Leaver> = Vec::new();
+        match hold {
+            _ if deletion_token.is_some() && moment.approval == deletion_token.as_deref() => state.clear(&waiting),
+            Some(_) => held.extend(&waiting),
+            None if waiting.is_empty() => {}
+            None if now < quiet.max(gathered) => decision.due = Some(quiet.max(gathered)),
+            None if moment.settling => {}
+            None => state.let_through(&waiting, uninstalls, now),
+        }
+        let hold = hold.filter(|_| !held.is_empty());
+        let deletion_token = deletion_token.filter(|_| hold.is_some());
+        held.extend(&blocked);
+        if !held.is_empty() {
+            (state.held, state.suspected, state.blocked) = (true, hold == Some(Hold::Suspect), hold.is_none());
+            let (count, ids) = (state.holds.to_string(), held.iter().map(|leaver| leaver.id.as_str()));
+            let token =
+                deletion_token.unwrap_or_else(|| token(moment.seed, ["removal", &count].into_iter().chain(ids)));
             if moment.approval == Some(&token) {
-                state.cleared.extend(ids().map(str::to_owned));
+                state.clear(&std::mem::take(&mut held));
             } else {
-                decision.token = Some(token);
-            }
-        } else if !waiting.is_empty() {
-            let (times, after) = (|| waiting.iter().map(|(_, (_, since))| *since), millis(rules.after()));
-            let quiet = times().max().unwrap_or(now).saturating_add(after);
-            let at = quiet.min(times().min().unwrap_or(now).saturating_add(after.saturating_mul(LONGEST_BURST)));
-            if now < at {
-                decision.due = Some(at);
-            } else if !moment.settling {
-                state.recent.retain(|(at, _)| now - at < WINDOW);
-                state.recent.extend((uninstalls && further > 0).then_some((now, further)));
-                state.wholes.retain(|_, at| now - *at < WINDOW);
-                for whole in ids().filter_map(whole_of).filter(|_| uninstalls) {
-                    state.wholes.entry(whole.into()).or_insert(now);
-                }
-                state.cleared.extend(ids().map(str::to_owned));
+                (decision.token, decision.hold) = (Some(token), hold.or(Some(Hold::Blocked)));
             }
         }
         // A restart that has yet to find the held targets again must not change their token.
         if state.held && decision.token.is_none() && !(waiting.is_empty() && moment.settling) {
-            (state.held, state.suspected, state.holds) = (false, false, state.holds + 1);
+            (state.held, state.suspected, state.blocked, state.holds) = (false, false, false, state.holds + 1);
         }
 
+        let held: BTreeSet<_> = held.into_iter().map(|leaver| &leaver.id).collect();
         let removal = if uninstalls { Fate::Uninstall } else { Fate::Forget };
-        for (id, knowledge) in leavers {
-            let forget_at = self.0[id].1.saturating_add(millis(rules.forget_after()));
-            decision.fates.push(match knowledge {
-                Knowledge::Unwanted | Knowledge::Suspect if !state.cleared.contains(id) && decision.token.is_some() => {
-                    Fate::Held
-                }
-                Knowledge::Unwanted | Knowledge::Suspect if state.cleared.contains(id) && !moment.settling => removal,
-                Knowledge::Vanished => removal,
+        for leaver in leavers {
+            let may_go = state.cleared.contains(&leaver.id) && !moment.settling;
+            if leaver.knowledge == Knowledge::Gone && now < forget_at(leaver) {
+                decision.due = decision.due.into_iter().chain([forget_at(leaver)]).min();
+            }
+            decision.fates.push(match leaver.knowledge {
+                _ if held.contains(&leaver.id) && moment.deletion.is_some_and(|it| it.with_namespace) => Fate::Forget,
+                _ if held.contains(&leaver.id) => Fate::Held,
+                Knowledge::Gone if forget_at(leaver) <= now => Fate::Forget,
                 Knowledge::Released => Fate::Forget,
-                Knowledge::Gone if forget_at <= now => Fate::Forget,
-                Knowledge::Gone => {
-                    decision.due = Some(decision.due.map_or(forget_at, |due| due.min(forget_at)));
-                    Fate::Keep
-                }
-                Knowledge::Unwanted | Knowledge::Suspect | Knowledge::Shared | Knowledge::Unknown => Fate::Keep,
+                Knowledge::Replaced => Fate::Uninstall,
+                Knowledge::Vanished => removal,
+                Knowledge::Blocked if may_go => removal,
+                _ if may_go && is_unwanted(leaver) => removal,
+                _ => Fate::Keep,
             });
         }
         decision
     }
+}
 
-    /// For a set that is being deleted: whatever cannot be forgotten is uninstalled.
-    ///
-    /// That goes for a cluster whose Secret has gone too. Its connection lingers, for when both are deleted together.
-    pub fn dissolve(&mut self, rules: &Removal, leavers: &[(String, Knowledge)], now: i64) -> Decision {
-        let moment = Moment { now, seed: "", approval: None, existing: 0, settling: false };
-        let mut decision = self.decide(rules, &mut Removals::default(), leavers, &moment);
-        decision.fates.iter_mut().filter(|fate| **fate != Fate::Forget).for_each(|fate| *fate = Fate::Uninstall);
-        decision
+impl Removals {
+    /// Why the uninstall of `waiting` needs approval, if it does.
+    fn hold(&self, rules: &Removal, waiting: &[&Leaver], moment: &Moment) -> Option<Hold> {
+        // What is held stays held, however long ago the uninstalls before it were.
+        let counts = |at: &i64| (self.held && !self.blocked) || moment.now - at < WINDOW;
+        let recent: usize = self.recent.iter().filter(|(at, _)| counts(at)).map(|(_, count)| count).sum();
+        let is_counted = |id: &str| whole_of(id).and_then(|whole| self.wholes.get(whole)).is_some_and(counts);
+        let further = waiting.iter().filter(|leaver| !is_counted(&leaver.id)).count();
+        // While new targets are starting, it is not known yet whether there will be none.
+        let loses_all = rules.limit.is_none() && moment.is_empty && (self.held || !moment.settling);
+        match waiting {
+            [] => None,
+            _ if self.suspected || waiting.iter().any(|leaver| leaver.knowledge == Knowledge::Suspect) => {
+                Some(Hold::Suspect)
+            }
+            _ if recent + further > rules.limit().of(moment.existing + recent) => Some(Hold::Limit),
+            _ if loses_all && self.emptied => Some(Hold::NoTarget),
+            [one, others @ ..] => {
+                (loses_all && others.iter().any(|other| other.cluster != one.cluster)).then_some(Hold::AllClusters)
+            }
+        }
+    }
+
+    fn clear(&mut self, leavers: &[&Leaver]) {
+        self.cleared.extend(leavers.iter().map(|leaver| leaver.id.clone()));
+    }
+
+    /// Clears `leavers` without approval. If that `uninstalls` them, they count towards the limit.
+    fn let_through(&mut self, leavers: &[&Leaver], uninstalls: bool, now: i64) {
+        self.recent.retain(|(at, _)| now - at < WINDOW);
+        self.wholes.retain(|_, at| now - *at < WINDOW);
+        let mut is_further = |id: &str| {
+            whole_of(id)
+                .is_none_or(|whole| !self.wholes.contains_key(whole) && self.wholes.insert(whole.into(), now).is_none())
+        };
+        let further = leavers.iter().filter(|leaver| uninstalls && is_further(&leaver.id)).count();
+        self.recent.extend((further > 0).then_some((now, further)));
+        self.clear(leavers);
+    }
+}
+
+/// Tells whether an edit is what has left a set with no target.
+pub struct Edits(Option<i64>);
+
+impl Edits {
+    /// `generation` is the last one that is known to have had targets.
+    pub fn since(generation: Option<i64>) -> Self {
+        Self(generation)
+    }
+
+    /// Notes the state of one pass, and returns [`Moment::is_edited`].
+    pub fn observe(&mut self, generation: i64, is_empty: bool, is_known: bool) -> bool {
+        let is_edited = self.0.is_some_and(|last| last != generation);
+        if !is_empty {
+            self.0 = Some(generation);
+        } else if is_known {
+            self.0 = None;
+        }
+        is_edited
     }
 }
 

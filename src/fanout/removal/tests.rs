@@ -15,6 +15,10 @@ struct Bench {
     now: i64,
     approval: Option<String>,
     settling: bool,
+    gathering: i64,
+    is_empty: bool,
+    is_edited: bool,
+    deletion: Option<Deletion<'static>>,
 }
 
 impl Bench {
@@ -23,9 +27,16 @@ impl Bench {
     }
 
     fn decide(&mut self, leavers: &[(String, Knowledge)]) -> Decision {
-        let Self { now, settling, .. } = *self;
-        let moment = Moment { now, seed: "seed", approval: self.approval.as_deref(), existing: 20, settling };
-        self.guard.decide(&self.rules, &mut self.state, leavers, &moment)
+        let Self { now, settling, gathering, is_empty, is_edited, deletion, .. } = *self;
+        let (seed, approval) = ("seed", self.approval.as_deref());
+        let moment = Moment { now, seed, approval, existing: 20, settling, gathering, is_empty, is_edited, deletion };
+        // A small letter and its capital are on one cluster.
+        let leaver = |(id, knowledge): &(String, _)| Leaver {
+            id: id.clone(),
+            cluster: id.to_lowercase(),
+            knowledge: *knowledge,
+        };
+        self.guard.decide(&self.rules, &mut self.state, &leavers.iter().map(leaver).collect::<Vec<_>>(), &moment)
     }
 
     fn unwanted(&mut self, at: i64, ids: &str) -> Decision {
@@ -101,6 +112,78 @@ fn orphaning_has_no_limit() {
         Bench::new(json!({"limit": 0, "after": "0s", "policy": "Orphan"})).unwanted(0, "ab").fates,
         [Fate::Forget; 2]
     );
+}
+
+#[test]
+fn the_default_limit_holds_an_edit_that_leaves_no_target_and_the_loss_of_all_clusters() {
+    for (limit, is_empty, is_edited, ids, hold) in [
+        (json!(null), true, true, "a", Some(Hold::NoTarget)),
+        (json!(null), true, false, "ab", Some(Hold::AllClusters)),
+        (json!(null), true, false, "aA", None),
+        (json!(null), false, true, "ab", None),
+        (json!(5), true, true, "ab", None),
+        (json!(null), true, true, "abcdef", Some(Hold::Limit)),
+    ] {
+        let mut bench = Bench { is_empty, is_edited, ..Bench::new(json!({"limit": limit, "after": "0s"})) };
+        let decision = bench.unwanted(0, ids);
+        assert_eq!(decision.hold, hold, "{limit} {is_empty} {is_edited} {ids}");
+        assert_eq!(decision.fates, vec![if hold.is_some() { Fate::Held } else { Fate::Uninstall }; ids.len()]);
+        bench.is_edited = false;
+        bench.restart();
+        assert_eq!(bench.unwanted(1, ids).token, decision.token);
+    }
+}
+
+#[test]
+fn only_the_edit_after_which_the_targets_went_counts() {
+    let mut edits = Edits::since(Some(1));
+    assert!(edits.observe(2, true, false) && edits.observe(2, true, true));
+    assert!(!edits.observe(3, true, true));
+    edits.observe(3, false, true);
+    assert!(!edits.observe(3, true, true) && !edits.observe(4, true, true));
+}
+
+#[test]
+fn a_deletion_passes_the_same_limit_and_never_holds_its_namespace() {
+    use Fate::*;
+    let approved = Some(deletion_token("uid"));
+    for (rules, ids, approval, with_namespace, fate) in [
+        (json!({}), "aA", None, false, Uninstall),
+        (json!({}), "ab", None, false, Held),
+        (json!({}), "ab", approved.clone(), false, Uninstall),
+        (json!({}), "ab", Some(deletion_token("restored")), false, Held),
+        (json!({"limit": 2}), "ab", None, true, Uninstall),
+        (json!({"limit": 1}), "ab", None, true, Forget),
+        (json!({"policy": "Orphan"}), "a", approved.clone(), false, Forget),
+    ] {
+        let deletion = Some(Deletion { uid: "uid", with_namespace });
+        let mut bench = Bench { deletion, approval, is_empty: true, ..Bench::new(rules.clone()) };
+        bench.unwanted(0, ids);
+        let decision = bench.unwanted(3, ids);
+        assert_eq!(decision.fates, vec![fate; ids.len()], "{rules} {ids} {with_namespace}");
+        assert!(fate != Held || decision.token == approved);
+    }
+}
+
+#[test]
+fn a_blocked_leaver_needs_a_token_of_its_own_even_in_an_approved_deletion() {
+    let (deletion, approval) = (Some(Deletion { uid: "uid", with_namespace: false }), Some(deletion_token("uid")));
+    let mut bench = Bench { deletion, approval, ..Bench::new(json!({})) };
+    let leavers = [("a", Knowledge::Blocked), ("b", Knowledge::Shared), ("c", Knowledge::Replaced)];
+    let leavers = leavers.map(|(id, knowledge)| (id.to_owned(), knowledge));
+    let decision = bench.decide(&leavers);
+    assert_eq!((decision.fates, decision.hold), (vec![Fate::Held, Fate::Keep, Fate::Uninstall], Some(Hold::Blocked)));
+    bench.approval = decision.token;
+    assert_eq!(bench.decide(&leavers).fates, [Fate::Uninstall, Fate::Keep, Fate::Uninstall]);
+}
+
+#[test]
+fn nothing_is_decided_while_more_leavers_are_expected() {
+    let mut bench = Bench { gathering: 30 * SECOND, ..Bench::new(json!({"limit": 2, "after": "0s"})) };
+    assert_eq!(bench.unwanted(0, "a").due, Some(30 * SECOND));
+    assert_eq!(bench.unwanted(20, "abc").fates, [Fate::Keep; 3]);
+    bench.gathering = 0;
+    assert_eq!(bench.unwanted(25, "abcd").fates, [Fate::Held; 4]);
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! Objects that were there before the App and hold more than it renders. Such an object loses only the App's fields.
+
+use serde_json::{Value, json};
+
+use super::{Site, adopt, apply::preconditions, fields, owner};
+use crate::cluster::{ApiError, ObjectKey, Resource};
+
+/// Controllers fill these in for whoever owns the object, so they are nobody else's content.
+const FILLED_IN: [&str; 4] = ["/volumeName", "/claimRef", "/caBundle", "/nodeName"];
+
+/// The field managers that are not hubcap's, apart from those of status and scale.
+fn foreign(live: &Value) -> impl Iterator<Item = &Value> {
+    fields::managers(live).filter(|entry| {
+        entry["subresource"].is_null() && !owner::is_owner(entry["manager"].as_str().unwrap_or_default())
+    })
+}
+
+/// Whether `live` may hold content of others, which only the server can tell from defaults.
+pub(super) fn may_hold_more(live: &Value) -> bool {
+    !fields::managers(live).any(|entry| adopt::is_predecessor(entry) || adopt::is_kapp(entry))
+}
+
+/// Whether `merged`, which is an object with the render applied, has content of others that `alone` lacks.
+///
+/// `alone` is what the server makes of the render by itself. `None` means that the render is no whole object.
+pub(super) fn holds_more(merged: &Value, alone: Option<&Value>) -> bool {
+    let is_content = |pointer: &&String| {
+        !pointer.starts_with("/metadata/") && !FILLED_IN.iter().any(|field| pointer.contains(field))
+    };
+    let is_foreign = |pointer: &String| foreign(merged).any(|entry| fields::holds(entry, merged, pointer));
+    alone.is_none_or(|alone| fields::differences(merged, alone).iter().filter(is_content).any(is_foreign))
+}
+
+/// What the server would store for `object` if it were new. `None` if that is not valid.
+pub(super) async fn alone(
+    site: &Site,
+    resource: &Resource,
+    key: &ObjectKey,
+    mut object: Value,
+) -> Result<Option<Value>, ApiError> {
+    // Under its own name the answer is "already exists", which shows no defaults.
+    let (path, name) = (format!("{}?dryRun=All", resource.collection(&key.namespace)), &key.name);
+    let labels = object["metadata"]["labels"].take();
+    for name in [format!("hubcap-{:08x}", fastrand::u32(..)), name.clone()] {
+        object["metadata"] = json!({"name": name, "labels": labels});
+        match site.api.create(&path, &object).await {
+            Ok(stored) => return Ok(Some(stored)),
+            // Some kinds prescribe their names. This one is valid, and its defaults are not known.
+            Err(error) if error.is(409) => return Ok(Some(object)),
+            Err(error) if matches!(error.code(), Some(400 | 403 | 405 | 422)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(None)
+}
+
+/// Whether another tool made `live` before the record existed, at `recorded`. Such a mark may not say so.
+pub(super) fn predates(live: &Value, recorded: Option<&str>) -> bool {
+    let has_made_content = |entry: &Value| {
+        let mut parts = entry["fieldsV1"].as_object().into_iter().flatten();
+        parts.any(|(name, set)| ["f:data", "f:binaryData", "f:spec"].contains(&name.as_str()) && set["."].is_object())
+    };
+    let is_older = live["metadata"]["creationTimestamp"].as_str().zip(recorded).is_some_and(|(made, at)| made < at);
+    is_older && foreign(live).any(has_made_content)
+}
+
+/// The fields that the App has applied to `live`, as an object.
+pub(super) fn own_part(site: &Site, live: &Value) -> Value {
+    let manager = site.owner.manager();
+    let applied = fields::managers(live).find(|entry| fields::is_applied_by(entry, &manager));
+    let mut part = applied.map_or_else(|| json!({}), |entry| fields::extract(live, &entry["fieldsV1"]));
+    (part["apiVersion"], part["kind"]) = (live["apiVersion"].clone(), live["kind"].clone());
+    part
+}
+
+/// Removes the App's fields from `live`, its mark among them. Fields that another manager holds too stay.
+pub(super) async fn remove_fields(site: &Site, path: &str, live: &Value, dry_run: bool) -> Result<(), ApiError> {
+    let mut empty = json!({"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": preconditions(live)});
+    empty["metadata"]["name"] = live["metadata"]["name"].clone();
+    let query = format!("fieldManager={}{}", site.owner.manager(), if dry_run { "&dryRun=All" } else { "" });
+    site.api.apply(path, &query, &empty).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_content_that_others_hold_and_the_server_would_not_default_counts() {
+        let held = |set: Value| json!([{"manager": "helm", "operation": "Update", "fieldsV1": set}]);
+        let alone = json!({"metadata": {"name": "other"}, "type": "Opaque", "data": {"ours": "a"}});
+        for (theirs, set, expected) in [
+            (json!({}), json!({"f:type": {}, "f:data": {".": {}}}), false),
+            (json!({"data": {"ours": "a", "theirs": "b"}}), json!({"f:data": {"f:theirs": {}}}), true),
+            (json!({"type": "example.com/token"}), json!({"f:type": {}}), true),
+            (json!({"spec": {"clusterIP": "10.0.0.1"}}), json!({"f:type": {}}), false),
+            (json!({"spec": {"volumeName": "pv"}}), json!({"f:spec": {"f:volumeName": {}}}), false),
+        ] {
+            let mut merged = alone.clone();
+            merged.as_object_mut().unwrap().extend(theirs.as_object().unwrap().clone());
+            merged["metadata"] = json!({"name": "a", "labels": {"made-by": "helm"}, "managedFields": held(set)});
+            assert_eq!(holds_more(&merged, Some(&alone)), expected, "{theirs}");
+            assert!(holds_more(&merged, None));
+        }
+    }
+}
