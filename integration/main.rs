@@ -12,6 +12,7 @@ mod kapp;
 mod package;
 mod plot;
 mod preview;
+mod released;
 mod replicas;
 mod secret_sets;
 mod template;

@@ -182,6 +182,14 @@ impl Cluster {
         self.api().apply(&format!("/api/v1/namespaces/{name}"), &namespace).await.map(drop)
     }
 
+    /// Stores `object` under `key`, as a restore of etcd does. Unlike a request to the API server, that keeps its UID.
+    pub async fn restore(&self, key: &str, object: &Value) -> Result<()> {
+        let entry = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())});
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let request = client.post(format!("http://{}/v3/kv/put", self.etcd_port.address())).json(&entry);
+        Api::send(request).await?.success().map(drop)
+    }
+
     /// Installs hubcap's CRDs, and waits until their resources are served.
     pub async fn install_crds(&self) -> Result<()> {
         self.install(crate::api::crds()).await

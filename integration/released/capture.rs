@@ -1,0 +1,98 @@
+//! Has a released program deploy one of everything, and saves what it has stored.
+
+use std::env;
+
+use serde_json::json;
+
+use super::fixture::{NAMESPACE, prepare, save, targets};
+use crate::{
+    engine::objects::secret,
+    fleet::sets::{FLEET, approve, release, rollout, token},
+    harness::{Test, config_map, dedent},
+    secret_sets::sets as copies,
+};
+
+const CHART: &str = r#"
+    {apiVersion: v1, kind: ConfigMap, metadata: {name: shop}, data: {value: "{{ .Values.version }}"}}
+    ---
+    {apiVersion: v1, kind: Secret, metadata: {name: shop}, stringData: {password: "{{ randAlphaNum 12 }}"}}
+    ---
+    apiVersion: v1
+    kind: Pod
+    metadata: {name: migrate, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+    spec: {restartPolicy: Never, automountServiceAccountToken: false, containers: [{name: migrate, image: migrate}]}
+    ---
+    apiVersion: v1
+    kind: ConfigMap
+    metadata: {name: backup, annotations: {helm.sh/hook: pre-delete, helm.sh/hook-delete-policy: hook-succeeded}}
+"#;
+
+const DATABASE: &str = "
+    {apiVersion: v1, kind: ConfigMap, metadata: {name: database}, data: {value: '1'}}
+    ---
+    {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: released}}
+    ---
+    apiVersion: v1
+    kind: PersistentVolumeClaim
+    metadata: {name: database}
+    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+";
+
+/// `shop` has two revisions and Helm hooks. `database` has a claim and a cluster-scoped object.
+fn lone_apps(t: &Test) {
+    let cluster = json!({"kubeconfigSecretRef": {"name": "dev"}});
+    let files =
+        json!({"Chart.yaml": "{apiVersion: v2, name: shop, version: 1.0.0}", "templates/all.yaml": dedent(CHART)});
+    t.target.present("ServiceAccount", "default");
+    for version in [1, 2] {
+        let (fetch, values) = (json!([{"inline": {"paths": files}}]), json!({"version": version}));
+        t.app(
+            "shop",
+            json!({"cluster": cluster, "fetch": fetch, "template": [{"helmTemplate": {}}], "values": values}),
+        );
+        t.target.wait("Pod", "migrate", |pod| pod["status"]["phase"] == "Pending");
+        t.target.patch_status("Pod", "migrate", "phase: Succeeded");
+        t.ready("shop");
+    }
+    t.deploy_with("database", DATABASE, json!({"cluster": cluster, "wait": false}));
+    t.ready("database");
+}
+
+/// Revision 2 of `web` awaits approval for `prod`. The removal of `agent` from `prod` is held.
+fn app_sets(t: &Test) {
+    t.hub.apply([secret("values", "values.yml: 'password: one'"), config_map("values", "size: small")]);
+    let spec = "
+        rollout: {stages: [{name: canary, when: \"cluster.labels.env == 'dev'\"}, {name: prod, approval: true}]}
+        template: {spec: {valuesFrom: [{secretRef: {name: values}}, {configMapRef: {name: values}}]}}
+    ";
+    release(t, "1", spec);
+    approve(t, "web", &token(&rollout(t, "phase: AwaitingApproval")));
+    t.hub.ready("AppSet", "web");
+    release(t, "2", spec);
+    rollout(t, "{revision: 2, phase: AwaitingApproval}");
+
+    t.app_set("agent", config_map("agent", "1"), FLEET);
+    t.hub.ready("AppSet", "agent");
+    let narrowed = "{clusters: [{secretSelector: {matchLabels: {env: dev}}}], removal: {limit: 0, after: 0s}}";
+    t.app_set("agent", config_map("agent", "1"), narrowed);
+    t.hub.reason("AppSet", "agent", "RemovalHeld");
+}
+
+#[test]
+#[ignore = "needs a released program in HUBCAP_RELEASED, and its name in HUBCAP_RELEASE"]
+fn what_a_release_stores() {
+    let (t, release) = (prepare(), env::var("HUBCAP_RELEASE").expect("HUBCAP_RELEASE"));
+    t.controller.program(env::var_os("HUBCAP_RELEASED").expect("HUBCAP_RELEASED")).start();
+    targets(&t).iter().for_each(|(name, target)| t.register(name, target, json!({"env": name})));
+    lone_apps(&t);
+    app_sets(&t);
+    copies::source(&t, "one");
+    let clusters = json!([{"secretRef": {"name": "dev"}}, {"secretRef": {"name": "prod"}}]);
+    copies::share(&t, json!({"clusters": clusters, "namespaces": {"names": [NAMESPACE]}}));
+    copies::counts(&t, "{wanted: 2, synced: 2}");
+    t.barrier();
+    t.hub.delete("Secret", "barrier");
+    t.hub.gone("ClusterConnection", "barrier");
+    assert!(t.controller.terminate().success());
+    save(&t, &release);
+}

@@ -1,0 +1,80 @@
+//! The current build, started on what [`super::capture`] has saved.
+
+use hubcap::api::keys::{RECORD_LABEL, STATE_LABEL, SYNC_ANNOTATION};
+use serde_json::{Value, json};
+
+use super::fixture::{plant, prepare, targets, written};
+use crate::{
+    fleet::sets::{approve, name, rollout, token},
+    harness::{Test, eventually},
+    secret_sets::sets as copies,
+};
+
+fn is_index(object: &Value) -> bool {
+    object["metadata"]["labels"][RECORD_LABEL] == object["metadata"]["name"]
+}
+
+fn on_targets(t: &Test) -> Vec<Value> {
+    targets(t).iter().flat_map(|(_, target)| written(target)).collect()
+}
+
+/// The stored status says that all is well, so only an answer to a new request shows that the hub has looked.
+fn await_a_pass(t: &Test) {
+    for app in t.hub.list("App", "") {
+        t.hub.patch("App", name(&app), json!({"metadata": {"annotations": {SYNC_ANNOTATION: "upgraded"}}}));
+        t.hub.wait("App", name(&app), |found| found["status"]["observedSync"] == "upgraded");
+        t.ready(name(&app));
+    }
+    t.hub.patch(copies::SET, "regcred/status", "status: {synced: 0}");
+    copies::counts(t, "{wanted: 2, synced: 2}");
+    t.barrier();
+}
+
+#[test]
+fn the_current_build_goes_on_from_what_2085e08_has_stored() {
+    let t = prepare();
+    plant(&t, "2085e08");
+    let [stage, removal] = ["web", "agent"].map(|set| token(&t.hub.get("AppSet", set)));
+    let apps = || Vec::from_iter(t.hub.list("App", "").iter().map(|app| app["metadata"]["uid"].clone()));
+    let (stored_apps, (indexes, objects)): (_, (Vec<_>, Vec<_>)) =
+        (apps(), on_targets(&t).into_iter().partition(is_index));
+
+    // No object is written, no hook runs and no revision is made. A record's index may gain fields.
+    t.controller.start();
+    await_a_pass(&t);
+    assert_eq!(Vec::from_iter(on_targets(&t).into_iter().filter(|object| !is_index(object))), objects);
+    let mut writes = [t.target.writes(), t.other.writes()].concat();
+    writes.retain(|write| write.verb != "patch" || indexes.iter().all(|index| name(index) != write.name));
+    assert_eq!((writes, apps()), (Vec::new(), stored_apps));
+
+    // The stored tokens release the stage and the removal.
+    assert_eq!(token(&rollout(&t, "{revision: 2, phase: AwaitingApproval}")), stage);
+    t.other.holds("web", "1");
+    approve(&t, "web", &stage);
+    t.other.holds("web", "2");
+    assert_eq!(token(&t.hub.reason("AppSet", "agent", "RemovalHeld")), removal);
+    approve(&t, "agent", &removal);
+    t.other.gone("ConfigMap", "agent");
+
+    // Both specs render version 2, so version 1 can only come from a stored revision.
+    t.hub.patch("App", "shop", "spec: {rollback: {to: 1}}");
+    t.target.holds("shop", "1");
+    t.hub.patch("AppSet", "web", "spec: {rollback: {to: 1}}");
+    copies::source(&t, "two");
+    for (_, target) in targets(&t) {
+        target.holds("web", "1");
+        copies::holds(target, "two");
+    }
+
+    let sets = [("AppSet", "web"), ("AppSet", "agent"), (copies::SET, copies::NAME)];
+    sets.iter().for_each(|(kind, name)| drop(t.hub.patch(kind, name, "spec: {removal: {limit: 100}}")));
+    let all = || sets.into_iter().chain([("App", "shop"), ("App", "database")]);
+    all().for_each(|(kind, name)| t.hub.delete(kind, name));
+    all().for_each(|(kind, name)| t.hub.gone(kind, name));
+    assert!(t.target.writes().iter().any(|write| write.name == "backup"), "the stored pre-delete hook runs");
+    // As with Helm, a hook without a delete policy may stay.
+    let is_left = |object: &&Value| !["PersistentVolumeClaim", "Pod"].iter().any(|kind| object["kind"] == *kind);
+    let left = || Vec::from_iter(on_targets(&t).iter().filter(is_left).map(|object| name(object).to_owned()));
+    eventually("the uninstalls", left, Vec::is_empty);
+    assert_eq!([t.hub.list("Secret", STATE_LABEL), t.hub.list("ConfigMap", STATE_LABEL)].concat(), [] as [Value; 0]);
+}
