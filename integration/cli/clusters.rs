@@ -78,3 +78,48 @@ fn a_cluster_behind_a_plugin_is_added_used_and_removed() {
     ["ServiceAccount", "Secret"].iter().for_each(|kind| t.target.within("kube-system").gone(kind, account));
     t.target.holds("web", "1");
 }
+
+#[test]
+fn adding_a_cluster_again_changes_only_what_the_flags_name() {
+    let t = Test::start();
+    let (front, elsewhere) = (Proxy::to(&t.target), t.target.create_namespace("$ID-elsewhere"));
+    let user = traveller(&t, &front);
+    let address = text(&front.reroute(t.target.kubeconfig("$ID"))["clusters"][0]["cluster"]["server"]).to_owned();
+    user.ok(&format!("cluster add paris -l env=prod --cluster-role admin --server {address}"));
+    release(&t, "1", "{}");
+    let (deployed, stored) = (t.target.holds("web", "1"), t.hub.get("Secret", "paris"));
+    let edit_context = |edit: &dyn Fn(&mut Value)| {
+        let mut file = serde_json::from_slice(&fs::read(user.folder.join(".kube/config")).unwrap()).unwrap();
+        edit(&mut file);
+        user.write(".kube/config", file);
+    };
+    edit_context(&|file| file["contexts"][1]["context"]["namespace"] = json!(elsewhere.namespace));
+
+    user.ok("cluster add paris --label tier=gold").says(&["ClusterRole admin", "cluster paris updated"]);
+    let relabelled = t.hub.get("Secret", "paris");
+    assert_eq!(relabelled["data"], stored["data"]);
+    assert_eq!(relabelled["metadata"]["labels"], json!({"env": "prod", "tier": "gold"}));
+
+    // A new token and a replaced kubeconfig keep the namespace too.
+    let account = text(&stored["metadata"]["annotations"]["hubcap.dev/account"]);
+    t.target.within("kube-system").delete("Secret", account);
+    user.ok(&format!("cluster add paris --server {address}"));
+    user.ok(&format!("cluster add paris --overwrite --server {address}"));
+    t.register("manual", &t.target, "{}");
+    user.ok("cluster add manual --context paris --overwrite --cluster-role view");
+    for name in ["paris", "manual"] {
+        let kubeconfig: Value = serde_json::from_str(&decoded(&t.hub.get("Secret", name), "value")).unwrap();
+        assert_eq!(kubeconfig["contexts"][0]["context"]["namespace"], t.id);
+    }
+
+    // A move needs a flag, and consent.
+    user.run("cluster add paris --context hub").exits(1).says(&["--overwrite"]);
+    let server = format!("changes from {address} to {}", t.target.cluster.url());
+    user.run("cluster add paris --overwrite").exits(1).says(&[&server, "appset/web", "--yes"]);
+    let words = [&format!("changes from {0} to {0}-elsewhere", t.id), "moves 1 App", "appset/web", "--yes"];
+    user.run("cluster add paris --target-namespace $ID-elsewhere").exits(1).says(&words);
+    t.barrier();
+    assert_eq!((t.target.get("ConfigMap", "web"), elsewhere.find("ConfigMap", "web")), (deployed, None));
+    user.ok("cluster add paris --target-namespace $ID-elsewhere --yes");
+    elsewhere.holds("web", "1");
+}

@@ -21,6 +21,7 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const PREFIX: &str = "hubcap-";
 const TOKEN_DEADLINE: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(super) struct Account(pub String);
 
 fn bindings() -> Resource {
@@ -44,17 +45,23 @@ impl Account {
         format!("ServiceAccount {NAMESPACE}/{}", self.0)
     }
 
-    pub async fn exists(&self, target: &Api) -> Result<bool> {
-        Ok(target.get(&bindings(), "", &self.0).await?.is_some())
+    /// The ClusterRole that it has, if it exists.
+    pub async fn role(&self, target: &Api) -> Result<Option<String>> {
+        Ok(target.get(&bindings(), "", &self.0).await?.map(|binding| text(&binding["roleRef"]["name"]).into()))
+    }
+
+    /// Whether the cluster has issued `token` for this account, and so is the one that was registered with it.
+    pub async fn has_token(&self, target: &Api, token: &str) -> Result<bool> {
+        let secret = target.get(&secrets(), NAMESPACE, &self.0).await?;
+        Ok(secret.is_some_and(|secret| secret["data"]["token"] == BASE64_STANDARD.encode(token)))
     }
 
     /// Makes what is missing, and returns a token that does not expire.
     pub async fn establish(&self, target: &Api, role: &str) -> Result<String> {
         let roles = Resource::known(RBAC, "ClusterRole", "clusterroles", false);
         ensure!(target.get(&roles, "", role).await?.is_some(), "it has no ClusterRole {role:?}");
-        let bound = target.get(&bindings(), "", &self.0).await?.map(|binding| binding["roleRef"]["name"].clone());
-        if let Some(other) = bound.filter(|bound| bound != role) {
-            bail!("its account has the ClusterRole {other}; give that, or run `hubcap cluster remove` first");
+        if let Some(other) = self.role(target).await?.filter(|bound| bound != role) {
+            bail!("its account has the ClusterRole {other:?}; give that, or run `hubcap cluster remove` first");
         }
         let apply = async |kind: Resource, mut object: Value| {
             (object["apiVersion"], object["kind"]) = (json!(kind.api_version), json!(kind.kind));

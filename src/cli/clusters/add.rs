@@ -5,9 +5,14 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{account::Account, kubeconfig_in, labels_of, secrets};
+use super::{
+    account::Account,
+    labels_of,
+    registration::{Destination, Registration, may_be_in_use},
+    secrets,
+};
 use crate::{
     api::{ClusterSource, keys},
     cli::{
@@ -17,6 +22,7 @@ use crate::{
         terminal::{Consent, Terminal, some_of},
     },
     cluster::{Api, Kubeconfig, Session, USUAL_KEYS, Writes},
+    fanout::is_namespace,
 };
 
 #[derive(Debug, clap::Args)]
@@ -32,10 +38,13 @@ pub(in crate::cli) struct Args {
     /// A label for AppSets to select it by. Repeatable
     #[arg(long, short = 'l', value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     label: Vec<(String, String)>,
-    /// What the hub may do there
-    #[arg(long, value_name = "NAME", default_value = "cluster-admin")]
-    cluster_role: String,
-    /// The address by which the hub reaches it [default: the context's]
+    /// What the hub may do there [default: as before, else cluster-admin]
+    #[arg(long, value_name = "NAME")]
+    cluster_role: Option<String>,
+    /// The namespace there for Apps that name none [default: as before, else the context's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
+    target_namespace: Option<String>,
+    /// The address by which the hub reaches it [default: as before, else the context's]
     #[arg(long, value_name = "URL")]
     server: Option<String>,
     /// Replace a kubeconfig of that name that was made by hand, or leads elsewhere
@@ -58,6 +67,14 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE")
 }
 
+fn namespace(text: &str) -> Result<String, &'static str> {
+    if is_namespace(text) {
+        Ok(text.into())
+    } else {
+        Err("it must be at most 63 lower-case letters, digits and inner hyphens")
+    }
+}
+
 pub(super) async fn run(args: Args) -> Result<()> {
     let (name, context) = (&args.name, args.context.as_ref().unwrap_or(&args.name));
     let config = kubeconfig::load(args.kubeconfig.as_deref(), Some(context)).await.context("reading the kubeconfig")?;
@@ -76,25 +93,36 @@ pub(super) async fn run(args: Args) -> Result<()> {
     let mut terminal = Terminal::stdout();
     terminal.say(format!("context {context} reaches {}, Kubernetes {}", session.server(), session.version()))?;
 
-    // The hub must take the Secret before anything is made on the target.
-    let server = args.server.clone().unwrap_or_else(|| own.server());
-    let file = |server: &str, token: &str| kubeconfig_for(name, &config, server, token).to_string().into_bytes();
-    let server = Kubeconfig::parse(&file(&server, "token"), &[])?.server();
     let existing = client.get(&secrets(), &client.namespace, name).await.context("reading its Secret on the hub")?;
-    let noted = existing.as_ref().and_then(|secret| Account::named(secret.annotation(keys::ACCOUNT_ANNOTATION)?));
-    if let Some(secret) = &existing {
-        let Some(old) = kubeconfig_in(secret) else { bail!("Secret {name} exists, and holds no kubeconfig") };
-        let is_same = noted.is_some() && old.is_ok_and(|old| old.server() == server);
-        ensure!(is_same || args.overwrite, "cluster {name} has another kubeconfig; replace it with --overwrite");
-        args.consent.ask(&Vec::from_iter(deselected(&client, secret, &args.label).await?))?;
+    let old = existing.as_ref().map(Registration::of).transpose()?;
+    let target = Api::new(session, Writes::default());
+    let in_context = || format!("context {context}");
+    let destination = destination(&args, &config, old.as_ref(), &target).await?;
+    let file = |server: &str, token: &str| kubeconfig_for(name, &config, server, &destination.namespace, token);
+    let mut changes = Vec::new();
+    if let Some((secret, old)) = existing.as_ref().zip(old.as_ref()) {
+        changes = old.changes(&client, name, &destination).await?;
+        let mut consequences = Vec::from_iter(deselected(&client, secret, &args.label).await?);
+        if !changes.is_empty() && may_be_in_use(&client, name).await? {
+            consequences.append(&mut changes);
+        }
+        args.consent.ask(&consequences)?;
     }
+
+    let is_kept = |token: &str| {
+        !args.overwrite
+            && old.as_ref().is_some_and(|old| old.token == token && old.destination.as_ref() == Some(&destination))
+    };
+    let noted = old.as_ref().and_then(|old| old.account.clone());
     let account = noted.unwrap_or_else(|| Account::new(&client.api, &client.namespace, name));
     let store = async |token: &str, options: &str| {
-        // The hub tries this key first.
-        let data = json!({USUAL_KEYS[0]: BASE64_STANDARD.encode(file(&server, token))});
         let labels = BTreeMap::from_iter(args.label.iter().cloned());
         let metadata = json!({"name": name, "labels": labels, "annotations": {keys::ACCOUNT_ANNOTATION: account.0}});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+        let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+        if !is_kept(token) {
+            // The hub tries this key first.
+            secret["data"] = json!({USUAL_KEYS[0]: BASE64_STANDARD.encode(file(&destination.server, token))});
+        }
         let (kind, query) = (secrets(), format!("?fieldManager={MANAGER}{options}"));
         // A merge keeps the labels that are not named again.
         let written = match existing {
@@ -103,26 +131,55 @@ pub(super) async fn run(args: Args) -> Result<()> {
         };
         written.context("writing its Secret on the hub")
     };
+    // The hub must take the Secret before anything is made on the target.
     store("token", "&dryRun=All").await?;
 
-    let target = Api::new(session, Writes::default());
-    let existed = account.exists(&target).await.with_context(|| format!("context {context}"))?;
+    let bound = account.role(&target).await.with_context(in_context)?;
+    let role = args.cluster_role.as_deref().or(bound.as_deref()).unwrap_or("cluster-admin");
     let register = async {
-        let token =
-            account.establish(&target, &args.cluster_role).await.with_context(|| format!("context {context}"))?;
+        let token = account.establish(&target, role).await.with_context(in_context)?;
         let trial = Kubeconfig::parse(&file(&own.server(), &token), &[])?;
         Session::open(&trial, Arc::new(settings())).await.context("trying the new account")?;
         store(&token, "").await
     };
     if let Err(error) = register.await {
-        if !existed && account.revoke(&target).await.is_err() && account.exists(&target).await.unwrap_or(true) {
+        let is_left = async || !matches!(account.role(&target).await, Ok(None));
+        if bound.is_none() && account.revoke(&target).await.is_err() && is_left().await {
             bail!("{error:#}. {} may be left; {}", account.title(), account.advice());
         }
         return Err(error);
     }
-    terminal.say(format!("{} has the ClusterRole {} there", account.title(), args.cluster_role))?;
+    terminal.say(format!("{} has the ClusterRole {role} there", account.title()))?;
+    changes.into_iter().try_for_each(|change| terminal.say(change))?;
     let done = if existing.is_some() { "updated" } else { "added" };
     Ok(terminal.say(format!("cluster {name} {done} in namespace {}", client.namespace))?)
+}
+
+/// Where the kubeconfig is to lead. For a cluster that is registered, only a flag changes that.
+async fn destination(
+    args: &Args,
+    config: &kube::Config,
+    old: Option<&Registration>,
+    target: &Api,
+) -> Result<Destination> {
+    let (name, stored) = (&args.name, old.and_then(|old| old.destination.as_ref()));
+    let namespace = args.target_namespace.as_ref().or(stored.map(|stored| &stored.namespace));
+    let namespace = namespace.unwrap_or(&config.default_namespace).clone();
+    let named = args.server.as_deref().unwrap_or(target.session().server());
+    let named = Kubeconfig::parse(&kubeconfig_for(name, config, named, &namespace, "token"), &[])?.server();
+    let Some(old) = old.filter(|_| !args.overwrite) else { return Ok(Destination { server: named, namespace }) };
+
+    let refusal = || format!("cluster {name} has another kubeconfig; replace it with --overwrite");
+    let (stored, account) = stored.zip(old.account.as_ref()).with_context(refusal)?;
+    // The hub may reach the cluster by another address than the context does.
+    let is_same = stored.server == named || (args.server.is_none() && account.has_token(target, &old.token).await?);
+    ensure!(
+        is_same,
+        "{}, or if {} is the hub's address for this context, give it as --server",
+        refusal(),
+        stored.server
+    );
+    Ok(Destination { server: stored.server.clone(), namespace })
 }
 
 /// What it uninstalls to give `secret` these labels.
@@ -148,7 +205,7 @@ async fn deselected(client: &Client, secret: &Object, labels: &[(String, String)
 }
 
 /// A kubeconfig that needs no file and no program.
-fn kubeconfig_for(name: &str, config: &kube::Config, server: &str, token: &str) -> Value {
+fn kubeconfig_for(name: &str, config: &kube::Config, server: &str, namespace: &str, token: &str) -> Vec<u8> {
     let pem = |der: &Vec<u8>| {
         let lines: Vec<_> = der.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk)).collect();
         format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
@@ -165,12 +222,13 @@ fn kubeconfig_for(name: &str, config: &kube::Config, server: &str, token: &str) 
         "proxy-url": proxy.map(ToString::to_string),
     });
     cluster.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    json!({
+    let file = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": "hubcap", "namespace": config.default_namespace}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": "hubcap", "namespace": namespace}}],
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": "hubcap", "user": {"token": token}}],
-    })
+    });
+    file.to_string().into_bytes()
 }

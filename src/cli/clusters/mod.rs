@@ -2,9 +2,13 @@
 
 mod account;
 mod add;
+mod registration;
 mod remove;
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+};
 
 use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     resources::{Client, Object, ScopeArgs, if_visible, own, text, unreadable, view},
-    terminal::{Format, Line, Terminal, Tone, table},
+    terminal::{Format, Line, Terminal, Tone, some_of, table},
 };
 use crate::{
     api::{ClusterConnectionStatus, keys},
@@ -91,15 +95,36 @@ fn labels_of(object: &Object) -> BTreeMap<String, String> {
 
 /// The kubeconfig in a Secret, or why the hub might refuse it. `None` for any other Secret.
 pub(super) fn kubeconfig_in(secret: &Object) -> Option<crate::failure::Result<Kubeconfig>> {
+    Some(kubeconfig_text(secret)?.and_then(|bytes| Kubeconfig::parse(&bytes, &[])))
+}
+
+/// As [`kubeconfig_in`], before it is checked.
+fn kubeconfig_text(secret: &Object) -> Option<crate::failure::Result<Vec<u8>>> {
     let fields = secret.value["data"].as_object().into_iter().flatten();
     let data: Data =
         fields.filter_map(|(key, value)| Some((key.clone(), BASE64_STANDARD.decode(text(value)).ok()?))).collect();
-    let bytes = argo_kubeconfig(&data).or_else(|| {
-        let bytes = &data[kubeconfig_key(&data, None).ok()?];
-        let documents = crate::manifest::documents(bytes, "").ok()?;
-        documents.iter().any(|(_, file)| file["clusters"].is_array()).then(|| Ok(bytes.clone()))
+    let usual = kubeconfig_key(&data, None).ok().map(|key| &data[key]).filter(|bytes| {
+        let documents = crate::manifest::documents(bytes, "").unwrap_or_default();
+        documents.iter().any(|(_, file)| file["clusters"].is_array())
     });
-    Some(bytes?.and_then(|bytes| Kubeconfig::parse(&bytes, &[])))
+    // As for the hub, a kubeconfig comes before Argo CD's keys beside it.
+    usual.map(|bytes| Ok(bytes.clone())).or_else(|| argo_kubeconfig(&data))
+}
+
+/// The Apps that deploy through the Secret `name`.
+async fn apps_of(client: &Client, name: &str) -> Result<Vec<Object>> {
+    let mut apps = if_visible(client.list(&own("App"), &client.namespace, "").await)?;
+    apps.retain(|app| {
+        let reference = &app.spec()["cluster"]["kubeconfigSecretRef"];
+        reference["name"] == name && reference["namespace"].as_str().is_none_or(|home| home == client.namespace)
+    });
+    Ok(apps)
+}
+
+/// The lone Apps among `apps`, and the AppSets of the others.
+fn owners(apps: &[Object]) -> String {
+    let owner = |app: &Object| app.label(keys::APPSET_LABEL).map_or(app.title(), |set| format!("appset/{set}"));
+    some_of(BTreeSet::from_iter(apps.iter().map(owner)), 10)
 }
 
 /// The clusters that the hub keeps a connection to. It reads no Secret.

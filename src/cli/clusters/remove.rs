@@ -1,16 +1,16 @@
 //! `hubcap cluster remove`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{account::Account, kubeconfig_in, secrets};
+use super::{account::Account, apps_of, kubeconfig_in, owners, secrets};
 use crate::{
     api::keys,
     cli::{
         hub::{HubArgs, settings},
-        resources::{Client, Object, if_visible, own},
-        terminal::{Consent, Terminal, count, some_of},
+        resources::Client,
+        terminal::{Consent, Terminal, count},
     },
     cluster::{Api, Session, Writes},
 };
@@ -35,19 +35,14 @@ pub(super) async fn run(args: Args) -> Result<()> {
     let (client, name) = (Client::connect(&args.hub).await?, &args.name);
     let secret = client.get(&secrets(), &client.namespace, name).await.context("reading its Secret")?;
     let secret = secret.with_context(|| format!("there is no cluster {name:?} in namespace {}", client.namespace))?;
-    let mut apps = if_visible(client.list(&own("App"), &client.namespace, "").await)?;
-    apps.retain(|app| {
-        let reference = &app.spec()["cluster"]["kubeconfigSecretRef"];
-        reference["name"] == **name && reference["namespace"].as_str().is_none_or(|home| home == client.namespace)
-    });
+    let apps = apps_of(&client, name).await?;
     let kubeconfig = kubeconfig_in(&secret);
     anyhow::ensure!(kubeconfig.is_some() || !apps.is_empty(), "Secret {name} holds no kubeconfig, and is left alone");
 
     let account = secret.annotation(keys::ACCOUNT_ANNOTATION).and_then(Account::named).filter(|_| !args.keep_account);
     let also = account.as_ref().map(|account| format!(", and {} there", account.title())).unwrap_or_default();
     let mut consequences = vec![format!("Removing cluster {name} deletes its Secret{also}. It uninstalls nothing.")];
-    let owner = |app: &Object| app.label(keys::APPSET_LABEL).map_or(app.title(), |set| format!("appset/{set}"));
-    let (number, owners) = (count(apps.len(), "App"), some_of(BTreeSet::from_iter(apps.iter().map(owner)), 10));
+    let (number, owners) = (count(apps.len(), "App"), owners(&apps));
     consequences
         .extend((!apps.is_empty()).then(|| format!("The objects of {number} stay there, unmanaged: {owners}.")));
     args.consent.ask(&consequences)?;
