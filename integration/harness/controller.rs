@@ -118,6 +118,14 @@ impl Controller {
         status
     }
 
+    /// Waits until the process has ended by itself, and returns how.
+    #[track_caller]
+    pub fn wait_end(&self) -> std::process::ExitStatus {
+        let status = until("the hub to end", || self.with(|hub| hub.process.exit_status()).ok_or("it runs".into()));
+        self.kill();
+        status
+    }
+
     /// Its process ID.
     pub fn id(&self) -> u32 {
         self.with(|hub| hub.process.id())

@@ -2,6 +2,8 @@
 
 mod failover;
 mod metrics;
+mod namespaces;
 mod replica;
 mod scope;
+mod sealing_key;
 mod shards;

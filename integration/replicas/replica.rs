@@ -3,7 +3,7 @@
 use std::{ops::Deref, thread};
 
 use hubcap::sandbox::Request;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Controller, Kube, Test, text, until};
 
@@ -12,12 +12,15 @@ pub const SHORT_LEASE: &str = "--lease-duration=15s";
 /// It outlasts any test, so it is never lost, and a takeover proves that it was released.
 pub const LONG_LEASE: &str = "--lease-duration=1h";
 
+pub const KEY: &str = "hubcap-sealing-key";
+
 /// A hub process that takes part in the election, with a user of its own on the hub cluster.
 pub struct Replica {
     pub name: String,
     pub user: String,
     controller: Controller,
-    hub: Kube,
+    /// The hub cluster, from its own namespace.
+    pub hub: Kube,
 }
 
 impl Replica {
@@ -35,6 +38,20 @@ impl Replica {
             controller.arg(*arg);
         }
         Self { name: name.into(), user, controller, hub: t.hub.clone() }
+    }
+
+    /// As [`Self::prepare`], with a new namespace `$ID-NAME` as its own.
+    pub fn elsewhere(t: &Test, name: &str, args: &[&str]) -> Self {
+        let mut replica = Self::prepare(t, name, args);
+        replica.hub = t.hub.create_namespace(&format!("$ID-{name}"));
+        replica.kubeconfig(replica.hub.kubeconfig(&replica.user));
+        replica
+    }
+
+    /// Copies the sealing key of another namespace to its own.
+    pub fn copy_key(&self, from: &Kube) {
+        let (data, metadata) = (&from.get("Secret", KEY)["data"], json!({"name": KEY}));
+        self.hub.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}));
     }
 
     /// One that is ready.

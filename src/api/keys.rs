@@ -61,6 +61,12 @@ pub const HUB_NAMESPACE_ANNOTATION: &str = "hubcap.dev/hub-namespace";
 pub const CLASS_ANNOTATION: &str = "hubcap.dev/class";
 /// Annotation on a hub's Leases: what it serves, as JSON.
 pub const SCOPE_ANNOTATION: &str = "hubcap.dev/scope";
+/// Label, always `true`, on a hub's Leases. Hubs of other namespaces find them by it.
+pub const ELECTION_LABEL: &str = "hubcap.dev/election";
+/// Annotation on a hub's Leases: an HMAC of the scope, under the hub's sealing key.
+pub const SCOPE_SIGNATURE_ANNOTATION: &str = "hubcap.dev/scope-signature";
+/// Annotation on a hub's Leases while it has deployed Apps: a fingerprint of its sealing key.
+pub const SEALED_WITH_ANNOTATION: &str = "hubcap.dev/sealed-with";
 /// Labels on a CRD that have `clusterctl move` take its objects along, with what they own.
 pub const MOVED_KIND_LABELS: [&str; 2] = ["clusterctl.cluster.x-k8s.io", "clusterctl.cluster.x-k8s.io/move-hierarchy"];
 /// Label that has `clusterctl move` take an object along.

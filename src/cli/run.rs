@@ -38,7 +38,7 @@ pub(super) struct Args {
     /// Also serve the App, AppSet and AppDefinition of kappctrl.k14s.io; stop kapp-controller first
     #[arg(long)]
     serve_kappctrl: bool,
-    /// Work only while holding a Lease in the hub's namespace, so that several replicas may run
+    /// Work only while holding a Lease, so that several replicas may run
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, default_missing_value = "true", overrides_with = "leader_elect")]
     leader_elect: bool,

@@ -4,11 +4,11 @@ use std::{
     collections::BTreeSet,
     fmt,
     ops::Deref,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::Notify, task::JoinSet};
@@ -49,9 +49,10 @@ pub(super) struct Base {
     pub fetcher: Fetcher,
     pub renderer: Renderer,
     pub containers: Runner,
-    pub key: Arc<SealingKey>,
     pub max_apps_per_set: usize,
     pub serve_kappctrl: bool,
+    /// A hub that has never worked may have none yet.
+    sealing_key: OnceLock<Arc<SealingKey>>,
     admin_namespaces: Vec<String>,
     settings: Settings,
     /// It carries the cache's watches.
@@ -66,6 +67,7 @@ pub(super) struct Hub {
     pub shard: Option<u32>,
     /// The hub's API server, with the hub's own rights. Nothing is ever deployed through it.
     pub session: Arc<Session>,
+    pub key: Arc<SealingKey>,
     pub registry: Registry,
     pub connection_changed: Arc<Notify>,
     pub events: Events,
@@ -92,16 +94,21 @@ impl Base {
         let settings = Arc::new(own(&config.connections));
         let session = persist(|| Session::open(&kubeconfig, settings.clone())).await?;
         let api = Api::new(session.clone(), Writes::default());
-        let key = persist(|| sealing_key::load_or_make(&api, kubeconfig.namespace())).await?;
+        let key = persist(|| sealing_key::load(&api, kubeconfig.namespace())).await?;
 
         let namespaces = BTreeSet::from_iter(config.namespaces.iter().cloned()).into_iter().collect();
         Ok(Arc::new(Self {
-            scope: Scope { namespaces, class: config.class, shards: config.shards },
+            scope: Scope {
+                namespaces,
+                class: config.class,
+                shards: config.shards,
+                own_namespace: kubeconfig.namespace().into(),
+            },
             cache: Cache::start(&api, &config.namespaces, !config.admin_namespaces.is_empty(), tasks),
             fetcher: Fetcher::new()?,
             renderer: Renderer::new(),
             containers: Runner::new(config.containers, session.clone()),
-            key: Arc::new(key),
+            sealing_key: key.map(Arc::new).map_or_else(OnceLock::new, OnceLock::from),
             max_apps_per_set: config.max_apps_per_set,
             admin_namespaces: config.admin_namespaces,
             serve_kappctrl: config.serve_kappctrl,
@@ -110,6 +117,24 @@ impl Base {
             kubeconfig,
             session,
         }))
+    }
+
+    pub(super) fn stored_key(&self) -> Option<Arc<SealingKey>> {
+        self.sealing_key.get().cloned()
+    }
+
+    /// Takes the key that the hub works with from now on.
+    pub(super) fn keep_key(&self, key: SealingKey) -> Arc<SealingKey> {
+        self.sealing_key.get_or_init(|| key.into()).clone()
+    }
+
+    /// For a hub without an election: makes the key if there is none and nothing was sealed before.
+    pub(super) async fn require_key(&self) -> anyhow::Result<()> {
+        if self.stored_key().is_none() {
+            let api = Api::new(self.session.clone(), Writes::default());
+            self.keep_key(persist(|| sealing_key::load_or_make_first(&api, &self.cache, None)).await?);
+        }
+        Ok(())
     }
 
     /// The settings of a session with the hub's API server.
@@ -163,6 +188,7 @@ impl Hub {
         let connection_changed = Arc::new(Notify::new());
         let hub = Arc::new(Self {
             base: base.clone(),
+            key: base.stored_key().context("the hub has begun to work without its sealing key")?,
             registry: Registry::new(Arc::new(settings), connection_changed.clone()),
             events: Events::start(Api::new(session.clone(), Writes::default()), tasks),
             claims: Claims::default(),

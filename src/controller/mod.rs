@@ -96,6 +96,9 @@ pub async fn run(config: Config, election: Option<Election>, shutdown: Cancellat
         let base = Base::connect(config, &mut tasks).await?;
         // Nothing acts before every list is in: an empty cache would look like a fleet with no clusters.
         base.cache.synced().await;
+        if election.is_none() {
+            base.require_key().await?;
+        }
         anyhow::Ok(base)
     };
     let Some(base) = shutdown.run_until_cancelled(start).await.transpose()? else { return Ok(()) };

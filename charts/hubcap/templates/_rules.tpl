@@ -41,6 +41,10 @@
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get]
+# See a hub that has another namespace of its own, and show this one to it, by a copy of its Lease.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch, create, update]
 # Follow Cluster API's Clusters, for `clusterSelector`.
 - apiGroups: [cluster.x-k8s.io]
   resources: [clusters]

@@ -6,7 +6,9 @@
 //!
 //! Every write of a Lease names the resourceVersion that it was decided on, so of two replicas one fails.
 
+mod copies;
 mod roll;
+mod scope;
 mod seat;
 mod share;
 
@@ -17,12 +19,13 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::roll::Scope;
+pub(super) use self::scope::Scope;
 use self::{
+    copies::Copies,
     roll::Roll,
     seat::{Seat, margin},
 };
-use super::{hub::Base, serve::Probes, workers::rest};
+use super::{hub::Base, sealing_key, serve::Probes, workers::rest};
 use crate::{
     api::{GoDuration, Reason},
     cluster::{Api, ApiError, Excerpt, Filter, Listing, Resource, Session, Writes},
@@ -74,14 +77,16 @@ struct Desk<'a> {
     roll: &'a Roll,
     wake: &'a Arc<Notify>,
     shutdown: &'a CancellationToken,
+    /// Whether a Lease that was taken in an earlier round may be put to work.
+    may_begin: bool,
 }
 
 impl Desk<'_> {
     /// Takes, renews or releases a Lease. Returns false if it has changed since the list.
     async fn write(&self, name: &str, held: bool) -> Result<bool, ApiError> {
-        let (lease, namespace) = (self.roll.lease(name, held), self.base.kubeconfig.namespace());
+        let (lease, (namespace, own_name)) = (self.roll.lease(name, held), self.roll.locate(name));
         let written = match self.roll.names_us(name) {
-            Some(_) => self.api.replace(&leases().path(namespace, name), &lease).await,
+            Some(_) => self.api.replace(&leases().path(namespace, own_name), &lease).await,
             None => self.api.create(&leases().collection(namespace), &lease).await,
         };
         match written {
@@ -117,14 +122,17 @@ struct Elector {
     roll: Roll,
     leader: Seat,
     shards: Vec<Seat>,
+    copies: Copies,
     /// When this replica last said that it is there.
     announced: Instant,
     /// A socket of its own, so that a renewal never queues behind other work.
-    line: Option<(Api, Listing<Holder>)>,
+    line: Option<(Api, Vec<Listing<Holder>>)>,
     wake: Arc<Notify>,
     shutdown: CancellationToken,
     /// What was last logged about waiting.
     said: Option<String>,
+    /// Why the hub cannot start. It releases its Leases before it ends with that.
+    refusal: Option<Failure>,
 }
 
 /// Does the work of each Lease while this replica holds it, until `shutdown`. Then it hands over.
@@ -135,38 +143,88 @@ pub(super) async fn run(
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let Election { identity, lease_duration: duration } = election;
-    let roll = Roll::new(base.scope.clone(), identity, duration);
+    let mut roll = Roll::new(base.scope.clone(), identity, duration);
+    roll.key = base.stored_key();
     let (leader, announced) = (Seat::new(&roll, None), Instant::now());
     let shards =
         (0..roll.scope.shards).filter(|_| base.is_sharded()).map(|shard| Seat::new(&roll, Some(shard))).collect();
-    let mut elector =
-        Elector { base, roll, leader, shards, announced, line: None, wake: Arc::default(), shutdown, said: None };
+    let (copies, wake) = (Copies::new(), Arc::default());
+    let mut elector = Elector {
+        base,
+        roll,
+        leader,
+        shards,
+        copies,
+        announced,
+        line: None,
+        wake,
+        shutdown,
+        said: None,
+        refusal: None,
+    };
     loop {
         let (started, is_leaving) = (Instant::now(), elector.shutdown.is_cancelled());
         elector.shards.iter_mut().chain([&mut elector.leader]).try_for_each(|seat| seat.review(&elector.roll))?;
         let mut pause = period(duration);
         match elector.round(is_leaving).await {
-            Ok(()) if is_leaving && !elector.shards.iter().chain([&elector.leader]).any(Seat::is_held) => return Ok(()),
-            Ok(()) => probes.set_ready(&elector.base),
+            Ok(()) if is_leaving && !elector.holds_a_lease() => break,
+            Ok(()) if elector.is_ready() => probes.set_ready(&elector.base),
+            Ok(()) => {}
             Err(failure) => {
                 let namespace = elector.base.kubeconfig.namespace();
                 tracing::warn!("the Leases in namespace {namespace} cannot be kept: {failure}");
                 if is_leaving {
-                    return Ok(());
+                    break;
                 }
                 pause = pause.min(LONGEST_RETRY);
             }
         }
+        let [expiry, answered] =
+            [elector.roll.next_expiry(), Some(elector.copies.answered)].map(|at| at.filter(|at| *at > started));
         tokio::select! {
-            () = rest(&elector.wake, earliest(Some(started + pause), elector.roll.next_expiry().filter(|at| *at > started))) => {}
+            () = rest(&elector.wake, earliest(Some(started + pause), earliest(expiry, answered))) => {}
             () = elector.shutdown.cancelled(), if !is_leaving => {}
         }
         // Replicas that have got in each other's way try again at different times.
         tokio::time::sleep(Duration::from_millis(fastrand::u64(10..60))).await;
     }
+    elector.refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 
 impl Elector {
+    fn holds_a_lease(&self) -> bool {
+        self.shards.iter().chain([&self.leader]).any(Seat::is_held)
+    }
+
+    /// A replica without a key is ready only as a standby, since it may yet refuse to start.
+    fn is_ready(&self) -> bool {
+        self.refusal.is_none() && (self.roll.key.is_some() || self.roll.clash().is_some())
+    }
+
+    /// Sees to it that work begins only with the key that the Apps were sealed with. `InvalidSpec` is a refusal to start.
+    ///
+    /// A key is made only by a replica that is about to work, so two hubs that start at once do not make one each.
+    async fn settle_key(&mut self, api: &Api, is_seen: bool) -> Result<()> {
+        let is_working = self.shards.iter().chain([&self.leader]).any(Seat::is_working);
+        let is_about_to_work = !is_working && is_seen && self.holds_a_lease() && self.roll.clash().is_none();
+        let (cache, namespace) = (&self.base.cache, self.base.kubeconfig.namespace());
+        if self.roll.key.is_none() {
+            let neighbour = self.roll.neighbours().next().map(|scope| scope.own_namespace);
+            let found = match is_about_to_work {
+                true => Some(sealing_key::load_or_make_first(api, cache, neighbour).await?),
+                // Another replica or a person may have put it there.
+                false => sealing_key::load(api, namespace).await?,
+            };
+            self.roll.key = found.map(|key| self.base.keep_key(key));
+        }
+        let is_used = (is_working || is_about_to_work).then(|| sealing_key::earlier_use(cache).is_some());
+        if is_about_to_work && is_used == Some(true) {
+            sealing_key::refuse_if_another(namespace, &self.roll.of_another_key())?;
+        }
+        self.roll.has_sealed = is_used.or(self.roll.has_sealed);
+        Ok(())
+    }
+
     async fn round(&mut self, is_leaving: bool) -> Result<()> {
         let (api, patience) = (self.api().await?, margin(self.roll.duration));
         let (asked, mut listed) = (Instant::now(), Vec::new());
@@ -174,13 +232,28 @@ impl Elector {
             listed.push(lease);
             true
         };
-        let answer = within(patience, api.list(&leases(), self.base.kubeconfig.namespace(), "", keep)).await;
+        let (kind, scope) = (leases(), &self.roll.scope);
+        let (answer, elsewhere) = tokio::join!(
+            within(patience, api.list(&kind, &scope.own_namespace, "", keep)),
+            self.copies.list(&api, scope, patience / 2),
+        );
         // The socket may be dead. One that has carried the list is kept, since dialling a slow server makes things worse.
         answer.inspect_err(|_| self.line = None)?;
+        listed.extend(elsewhere);
         self.roll.update(listed, asked);
+        let is_seen = self.copies.are_in_place(&self.roll);
+        match self.settle_key(&api, is_seen && !is_leaving).await {
+            Err(refusal) if refusal.reason == Reason::InvalidSpec => {
+                self.refusal.get_or_insert(refusal);
+                self.shutdown.cancel();
+            }
+            settled => settled?,
+        }
         self.tell();
 
-        let desk = Desk { base: &self.base, api: &api, roll: &self.roll, wake: &self.wake, shutdown: &self.shutdown };
+        let (base, roll, may_begin) =
+            (&self.base, &self.roll, is_seen && self.roll.key.is_some() && self.refusal.is_none());
+        let desk = Desk { base, api: &api, roll, wake: &self.wake, shutdown: &self.shutdown, may_begin };
         let (rank, replicas) = self.roll.rank();
         let standings: Vec<_> = self.shards.iter().map(|seat| seat.standing(&self.roll)).collect();
         let wanted = share::wanted(&standings, rank, replicas).into_iter().chain([true]);
@@ -191,6 +264,8 @@ impl Elector {
             steps.into_iter().chain([announced]).collect::<Result<(), ApiError>>()
         };
         within(patience, writes).await?;
+        let holds_a_lease = self.holds_a_lease();
+        self.copies.keep(&desk, holds_a_lease, patience / 2).await;
 
         let presence = self.roll.presence();
         let seats = self.shards.iter().chain([&self.leader]);
@@ -214,15 +289,26 @@ impl Elector {
         let (kubeconfig, mut settings) = (&self.base.kubeconfig, self.base.own_settings());
         settings.probe_timeout = settings.probe_timeout.min(margin(self.roll.duration));
         let api = Api::new(Session::open(kubeconfig, Arc::new(settings)).await?, Writes::default());
-        let filter = Filter { namespace: kubeconfig.namespace().into(), ..Filter::default() };
-        self.line = Some((api.clone(), api.listing(leases(), filter, &self.wake)));
+        let own = Filter { namespace: kubeconfig.namespace().into(), ..Filter::default() };
+        let filters = copies::filters(&self.roll.scope).chain([own]);
+        self.line = Some((api.clone(), filters.map(|filter| api.listing(leases(), filter, &self.wake)).collect()));
         Ok(api)
     }
 
     /// Says whom this replica waits for, once.
     fn tell(&mut self) {
-        let clash = self.roll.clash().map(|lease| {
-            format!("standing by while Lease {lease} is held: that hub has other flags, and serves some of the same resources")
+        let clash = self.roll.clash().map(|(lease, Scope { own_namespace: theirs, .. })| {
+            let waits = format!("standing by while Lease {lease} is held");
+            match &self.roll.key {
+                _ if theirs == self.roll.scope.own_namespace => {
+                    format!("{waits}: that hub has other flags, and serves some of the same resources")
+                }
+                Some(_) => format!("{waits}: the hub of namespace {theirs} serves some of the same resources"),
+                None => format!(
+                    "{waits}: the hub of namespace {theirs} serves some of the same resources. To take over, this one needs a copy of its Secret {}",
+                    sealing_key::NAME
+                ),
+            }
         });
         let leader = self.roll.other_holder(&self.leader.name).map(|holder| format!("the leader is {holder}"));
         let news = clash.or(leader);

@@ -24,7 +24,7 @@ struct Term {
     fence: Fence,
     renewed: Instant,
     stop: CancellationToken,
-    /// `None` until a list has shown that no clashing hub took a Lease at the same moment.
+    /// `None` until the hub has its key, and a list has shown that no clashing hub took a Lease at the same moment.
     work: Option<(AbortOnDropHandle<()>, oneshot::Receiver<anyhow::Result<()>>)>,
     /// The work has stopped, and its writes have been answered or have had their time.
     ended: bool,
@@ -58,6 +58,10 @@ impl Seat {
 
     pub(super) fn is_held(&self) -> bool {
         self.term.is_some()
+    }
+
+    pub(super) fn is_working(&self) -> bool {
+        self.term.as_ref().is_some_and(|term| term.work.is_some())
     }
 
     pub(super) fn standing(&self, roll: &Roll) -> Standing {
@@ -111,7 +115,7 @@ impl Seat {
             return Ok(());
         };
 
-        if !wanted {
+        if !wanted || roll.must_yield() {
             term.stop.cancel();
         }
         if term.ended || (term.work.is_none() && (!wanted || roll.clash().is_some())) {
@@ -121,7 +125,7 @@ impl Seat {
             }
             return Ok(());
         }
-        if term.work.is_none() {
+        if term.work.is_none() && desk.may_begin {
             tracing::info!(lease = self.name, "the Lease is taken");
             term.begin(desk.base.clone(), self.shard, desk.wake.clone(), margin(roll.duration));
         }
