@@ -76,5 +76,6 @@ fn the_current_build_goes_on_from_what_2085e08_has_stored() {
     let is_left = |object: &&Value| !["PersistentVolumeClaim", "Pod"].iter().any(|kind| object["kind"] == *kind);
     let left = || Vec::from_iter(on_targets(&t).iter().filter(is_left).map(|object| name(object).to_owned()));
     eventually("the uninstalls", left, Vec::is_empty);
-    assert_eq!([t.hub.list("Secret", STATE_LABEL), t.hub.list("ConfigMap", STATE_LABEL)].concat(), [] as [Value; 0]);
+    let state = || [t.hub.list("Secret", STATE_LABEL), t.hub.list("ConfigMap", STATE_LABEL)].concat();
+    eventually("the ledgers, revisions and copies to go", state, Vec::is_empty);
 }

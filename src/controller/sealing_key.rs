@@ -82,9 +82,9 @@ pub(super) fn refuse_if_another(namespace: &str, leases: &[(&str, &str)]) -> Res
 pub(super) fn earlier_use(cache: &Cache) -> Option<String> {
     let app = cache.apps.all().into_iter().find(|app| !app.places.is_empty());
     let app = app.map(|app| format!("App {}/{} was deployed", app.meta.namespace, app.meta.name));
-    // A restore leaves out generated Apps, and brings back their AppSet's state. A SecretSet keeps nothing sealed.
+    // A restore leaves out generated Apps, and brings back their AppSet's state. Other state has a `Kind_` prefix.
     let set = |secret: &Arc<Plain>| {
-        let set = secret.meta.labels.get(STATE_LABEL).filter(|set| !set.starts_with("SecretSet_"))?;
+        let set = secret.meta.labels.get(STATE_LABEL).filter(|set| !set.contains('_'))?;
         Some(format!("AppSet {}/{set} was deployed", secret.meta.namespace))
     };
     app.or_else(|| cache.secrets.all().iter().find_map(set))
