@@ -215,8 +215,9 @@ fn a_hub_of_one_namespace_needs_only_roles_and_no_crds() {
     install(&own, &in_source("charts/hubcap"), &values);
     start_as_deployed(&t, &own);
     use_a_namespace(&t);
+    let crds = ["apps", "appsets", "secretsets"].map(|kind| format!("get customresourcedefinitions {kind}.hubcap.dev"));
     let optional = ["get namespaces kube-system", "list appdefinitions"].map(String::from);
-    assert_eq!(refusals(&own), optional.into());
+    assert_eq!(refusals(&own), optional.into_iter().chain(crds).collect());
     t.hub.get("Role", "hubcap-edit");
     uninstall(&own);
     assert!(t.hub.find("Role", "hubcap").is_none());

@@ -22,9 +22,10 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch, create, update, delete]
+# The same, and give a resource the dependent that shows a deletion with `--cascade=orphan`.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, create, delete]
+  verbs: [get, list, watch, create, patch, delete]
 # Deploy to the hub cluster as an App's account, and hold that account with a finalizer meanwhile.
 - apiGroups: [""]
   resources: [serviceaccounts]
@@ -77,6 +78,12 @@
 
 {{/* What it does outside any namespace. A hub of some namespaces has none of it unless asked. */}}
 {{- define "hubcap.rules.cluster" }}
+{{- if not .Values.namespaces }}
+# See that a deletion is older than its CRD, so as to uninstall nothing for it.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get]
+{{- end }}
 {{- if or (not .Values.namespaces) .Values.appDefinitions.apiGroups }}
 # Watch AppDefinitions, hold them with a finalizer, and say how they fare.
 - apiGroups: [hubcap.dev]
