@@ -154,6 +154,7 @@ fn a_claim_moves_to_an_app_that_already_lists_it_and_keeps_its_uid() {
     let moved = t.target.get("PersistentVolumeClaim", "data");
     assert_eq!((&moved["metadata"]["uid"], &moved["metadata"]["labels"]["app"]), (&json!(before), &json!("new")));
     assert_stays(&t.target, "PersistentVolumeClaim", "data");
+    t.deploy_with("new", labelled("new"), "deleteData: true");
     t.uninstall("new");
     assert_eq!(t.target.find("PersistentVolumeClaim", "data"), None);
 }

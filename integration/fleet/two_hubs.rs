@@ -91,3 +91,32 @@ fn local_refuses_a_hubs_record_unless_it_is_told_to_take_over() {
     User::of(&t).ok("sync app/lone --take-over");
     assert_eq!(t.target.holds("a", "hub")["metadata"]["uid"], before);
 }
+
+#[test]
+fn a_hub_with_another_key_changes_no_password_until_it_is_told_to() {
+    let t = Test::start();
+    let password = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: '{{ randAlpha 20 }}'}}";
+    let files = json!({"Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "templates/db.yaml": format!("---\n{password}")});
+    t.app("db", json!({"fetch": [{"inline": {"paths": files}}], "template": [{"helmTemplate": {}}]}));
+    t.ready("db");
+    let (before, key) = (t.target.get("Secret", "db"), t.hub.get("Secret", "hubcap-sealing-key")["data"].take());
+    let restart_with = |key: Value| {
+        t.controller.kill();
+        t.hub.delete("Secret", "hubcap-sealing-key");
+        t.hub.apply(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hubcap-sealing-key"}, "data": key}),
+        );
+        t.controller.start();
+    };
+    let other = json!({"key": format!("{}=", "A".repeat(43))});
+    restart_with(other.clone());
+    assert!(t.reason("db", "RecordFailed").contains(&format!("would change Secret {}/db", t.id)));
+    restart_with(key);
+    t.ready("db");
+    assert_eq!(t.target.get("Secret", "db"), before);
+
+    restart_with(other);
+    t.reason("db", "RecordFailed");
+    User::of(&t).ok("sync app/db --take-over");
+    assert_ne!(t.target.get("Secret", "db")["data"], before["data"]);
+}

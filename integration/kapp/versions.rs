@@ -53,6 +53,7 @@ fn a_change_is_a_new_version_that_references_follow_and_old_ones_are_trimmed() {
     });
     t.controller.kill();
     t.hub.delete("Secret", "hubcap-sealing-key");
+    t.hub.apply(crate::engine::objects::secret("hubcap-sealing-key", "key: another-key-of-thirty-two-bytes!"));
     t.controller.start();
     deploy("a");
     t.hub.patch("App", "web", "spec: {timeout: 9m}");

@@ -47,6 +47,8 @@ pub const INSTANCE_CATEGORY: &str = "hubcap-instances";
 pub const STATE_LABEL: &str = "hubcap.dev/state-of";
 /// Annotation on a resource that another stands for. Its value names that one, as `plural.group/namespace/name`.
 pub const OWNER_ANNOTATION: &str = "hubcap.dev/owned-by";
+/// Annotation on a resource that another stands for: that one lives on, and has deleted it for good.
+pub const DISMISSED_ANNOTATION: &str = "hubcap.dev/dismissed";
 /// Annotation on an App: the metadata, as JSON, that `downwardAPI` reads in place of the App's own.
 pub const METADATA_ANNOTATION: &str = "hubcap.dev/downward-metadata";
 /// Annotation on a Carvel App: the App that it owns answers for all that its finalizer stands for.

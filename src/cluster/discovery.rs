@@ -66,6 +66,12 @@ impl Api {
         Ok(None)
     }
 
+    /// The preferred API version of `group`, if the cluster serves that.
+    pub async fn preferred_version(&self, group: &str) -> Result<Option<String>, ApiError> {
+        let listed = self.groups().await?.into_iter().find(|listed| listed["name"] == group);
+        Ok(listed.and_then(|listed| versions(&listed).next().map(str::to_owned)))
+    }
+
     /// Drops what is known of an API version, after an answer that contradicts it.
     pub fn forget(&self, api_version: &str) {
         self.session.discovery.versions.lock().remove(api_version);

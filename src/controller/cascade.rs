@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::{
     cache::Meta,
+    finalizer,
     hub::{Hub, Kind, hub_error},
 };
 use crate::{
-    api::keys,
-    failure::Result,
+    api::{Reason, keys},
+    failure::{Failure, Result},
     fanout::{label_value, state_name},
 };
 
@@ -37,13 +38,24 @@ pub(super) async fn add_dependent(hub: &Hub, kind: Kind, owner: &Meta) -> Result
         "annotations": {OWNER_UID: owner.uid},
         "ownerReferences": [reference],
     });
-    let (path, object) = (
-        Kind::ConfigMap.path(&owner.namespace, &name),
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}),
-    );
-    match hub.api().apply(&path, "fieldManager=hubcap&force=true", &object).await {
+    let (api, maps) = (hub.api(), Kind::ConfigMap.resource());
+    let create =
+        async || api.create(&maps.collection(&owner.namespace), &json!({"metadata": metadata})).await.map(drop);
+    let replace = async || match api.get(&maps, &owner.namespace, &name).await? {
+        Some(found) if found["metadata"]["annotations"][OWNER_UID] == owner.uid.as_str() => Ok(()),
+        Some(found) => api
+            .delete(&maps.path(&owner.namespace, &name), &json!({"uid": found["metadata"]["uid"]}))
+            .await
+            .and(create().await),
+        None => create().await,
+    };
+    let created = match create().await {
+        Err(error) if error.is(409) => replace().await,
+        created => created,
+    };
+    match created {
         Err(error) if !matches!(error.code(), Some(400 | 403 | 422)) => {
-            Err(hub_error(format!("writing ConfigMap {name}"), &error))
+            Err(hub_error(format!("creating ConfigMap {name}"), &error))
         }
         _ => Ok(()),
     }
@@ -62,13 +74,20 @@ pub(super) async fn is_orphaned(hub: &Hub, kind: Kind, owner: &Meta) -> Result<b
     Ok(metadata["annotations"][OWNER_UID] == owner.uid.as_str() && !is_owned)
 }
 
-/// Deletes the dependent of an owner that has gone. The garbage collector does that only if it was not orphaned.
-pub(super) async fn remove_dependent(hub: &Hub, kind: Kind, owner: &Meta) {
+/// Removes the finalizer of `owner`, and then its dependent, which the garbage collector leaves if it is orphaned.
+pub(super) async fn release(hub: &Hub, kind: Kind, owner: &Meta) -> Result<()> {
     let cached = hub.cache.config_maps.get(&owner.namespace, &name(kind, owner));
-    if let Some(found) = cached.filter(|found| found.meta.annotations.get(OWNER_UID) == Some(&owner.uid)) {
-        let (path, state) = (Kind::ConfigMap.path(&owner.namespace, &found.meta.name), json!({"uid": found.meta.uid}));
-        if let Err(error) = hub.api().delete(&path, &state).await {
+    let dependent = cached.filter(|found| found.meta.annotations.get(OWNER_UID) == Some(&owner.uid));
+    let (api, owner) = (hub.api(), owner.clone());
+    // The owner's own task ends as soon as the owner has gone.
+    let released = tokio::spawn(async move {
+        finalizer::remove(&api, kind, &owner, keys::UNINSTALL_FINALIZER).await?;
+        if let Some(Meta { namespace, name, uid, .. }) = dependent.as_ref().map(|found| &found.meta)
+            && let Err(error) = api.delete(&Kind::ConfigMap.path(namespace, name), &json!({"uid": uid})).await
+        {
             tracing::debug!(%error, "a dependent was not deleted");
         }
-    }
+        Ok(())
+    });
+    released.await.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))?
 }

@@ -21,7 +21,11 @@ pub(super) fn owner_mark(kind: Kind, owner: &Meta) -> String {
 ///
 /// That is so when it, or the owner that made it, is moving to another hub. It is also so when that owner has gone:
 /// an owner that wants an uninstall stays until it is done, so this is the garbage collector's doing.
+/// And it is so when that owner still wants it, and will make it again.
 pub(super) async fn is_left_behind(hub: &Hub, meta: &Meta) -> Result<bool> {
+    if is_still_wanted(hub, meta).await? {
+        return Ok(true);
+    }
     let Some(controller) = meta.controller.as_ref().filter(|_| !meta.is_moving()) else { return Ok(meta.is_moving()) };
     let marked = meta.annotations.get(keys::OWNER_ANNOTATION).and_then(|mark| mark.split_once('.'));
     let resource = match marked {
@@ -42,6 +46,28 @@ pub(super) async fn is_left_behind(hub: &Hub, meta: &Meta) -> Result<bool> {
         Err(error) if error.is(404) => Ok(true),
         Err(error) => Err(hub_error(format!("reading {} {}", controller.kind, controller.name), &error)),
     }
+}
+
+/// Whether the resource that stands for this one lives on, and has not deleted it.
+async fn is_still_wanted(hub: &Hub, meta: &Meta) -> Result<bool> {
+    let mark = meta
+        .annotations
+        .get(keys::OWNER_ANNOTATION)
+        .filter(|_| !meta.annotations.contains_key(keys::DISMISSED_ANNOTATION));
+    let parts: Vec<_> = mark.into_iter().flat_map(|mark| mark.split('/')).collect();
+    let [kind, namespace, name] = parts[..] else { return Ok(false) };
+    let Some((plural, group)) = kind.split_once('.').filter(|_| !namespace.is_empty()) else { return Ok(false) };
+    let read = async {
+        let Some(api_version) = hub.api().preferred_version(group).await? else { return Ok(None) };
+        hub.api().get(&Resource::known(&api_version, "", plural, true), namespace, name).await
+    };
+    let owner = match read.await {
+        // Whoever may edit the resource can name any owner.
+        Err(error) if error.is(403) || error.is(404) => None,
+        owner => owner.map_err(|error| hub_error(format!("reading {kind} {name}"), &error))?,
+    };
+    let lives_on = owner.is_some_and(|owner| owner["metadata"]["deletionTimestamp"].is_null());
+    Ok(lives_on && !is_terminating(hub, &meta.namespace).await)
 }
 
 /// Whether an object is being deleted because its CRD is or was. That asks for no uninstall.

@@ -25,26 +25,34 @@ pub struct Holder {
     /// The `ids` of the writer that it took the record from, which settle a tie.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former: Vec<String>,
+    /// Whether `since` is when it was told to take over. That is not stored.
+    #[serde(skip)]
+    pub is_told: bool,
 }
 
 impl Holder {
     /// The command line. `since` is 0 unless it has been told to take over.
     pub fn local(since: i64) -> Self {
-        Self { hub: LOCAL.into(), ids: vec![LOCAL.into()], since, former: Vec::new() }
+        Self { hub: LOCAL.into(), ids: vec![LOCAL.into()], since, former: Vec::new(), is_told: since > 0 }
     }
 
     pub(super) fn is_local(&self) -> bool {
         self.hub == LOCAL
     }
 
+    /// Whether it has taken the record from the command line.
+    pub(super) fn follows_local(&self) -> bool {
+        self.former == [LOCAL]
+    }
+
     /// What a record that names `current` says once this writer has it. It fails if the record stays another's.
     pub(super) fn claim(self, current: Option<&Self>) -> Result<Self> {
-        let Some(current) = current else { return Ok(self) };
+        let Some(current) = current else { return Ok(Self { is_told: false, ..self }) };
         let is_among = |ids: &[String]| self.ids.iter().any(|id| ids.contains(id));
         if is_among(&current.ids) {
             Ok(Self { since: self.since.max(current.since), ..current.clone() })
         } else if self.since > current.since || (self.since == current.since && !is_among(&current.former)) {
-            Ok(Self { former: current.ids.clone(), ..self })
+            Ok(Self { former: current.ids.clone(), is_told: false, ..self })
         } else if current.is_local() {
             Err(self.refusal("`hubcap deploy --local --take-over` has taken it over"))
         } else {
@@ -67,7 +75,7 @@ mod tests {
     use super::*;
 
     fn hub(id: &str, since: i64) -> Holder {
-        Holder { hub: format!("https://{id}"), ids: vec![id.into()], since, former: Vec::new() }
+        Holder { hub: format!("https://{id}"), ids: vec![id.into()], since, ..Holder::default() }
     }
 
     /// The writer of the record after each of `writers` has tried in turn.

@@ -10,6 +10,7 @@ use super::{
     history::{History, Phase, Rejection},
     hooks::Hooks,
     kapp::{labels::Heritage, takeover},
+    lost_key,
     plan::Plan,
     record::{self, Record},
     release::{Pause, Release},
@@ -300,6 +301,9 @@ impl Installation {
         let (site, record) = (&self.site, &mut self.record);
         let mut plan = Plan::new(&revision, site).await?;
         record.verify(site).await?;
+        if revision.is_helm() && record.awaits_its_key(site) {
+            lost_key::refuse_harm(site, &plan).await?;
+        }
         // From here on the record describes this revision, so the earlier one must not be stepped again.
         self.outdated = true;
         takeover::run(&takeover::Purpose::Deploy(&plan), site, record).await?;

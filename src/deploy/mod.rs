@@ -27,6 +27,7 @@ mod hooks;
 mod installation;
 mod inventory;
 mod kapp;
+mod lost_key;
 mod mass_prune;
 mod options;
 mod order;

@@ -81,6 +81,8 @@ pub(super) struct Record {
     /// The index's resourceVersion.
     version: Option<String>,
     holder: Option<Holder>,
+    /// Its history was dropped, as it is not signed with this key, and has not been written anew.
+    is_unsigned: bool,
     /// What could not be read of it.
     pub damage: Vec<String>,
     /// The target may hold revisions that nothing lists: its history was dropped, or a write was cut short.
@@ -120,12 +122,17 @@ impl Record {
     pub(super) fn own_holder(&self, site: &Site) -> Result<Holder> {
         let own = site.hub.holder();
         // A record that names no holder is a hub's if the command line's key has not signed it.
-        let is_unsigned = self.uid.is_some() && self.holder.is_none() && self.history.run.is_none() && self.littered;
-        let holder = match is_unsigned && own == Holder::local(0) {
+        let holder = match self.is_unsigned && self.holder.is_none() && own == Holder::local(0) {
             true => Err(own.refusal("it was written with another key, as by a hub")),
             false => own.claim(self.holder.as_ref()),
         };
         holder.map_err(|failure| failure.at(describe(site, &config_maps(), &name(site))))
+    }
+
+    /// Whether an installed App's revisions are sealed with another key, and nobody has said to go on without them.
+    pub(super) fn awaits_its_key(&self, site: &Site) -> bool {
+        let is_adopted = self.holder.as_ref().is_some_and(Holder::follows_local);
+        self.is_unsigned && self.history.installed && !is_adopted && !site.hub.holder().is_told
     }
 
     /// Makes a record that exists this hub's, and changes nothing else in it. It fails if the record is another hub's.
@@ -180,7 +187,7 @@ impl Record {
                 // None of these can bring an object onto the cluster.
                 let History { last, installed, sought, heritage, .. } = unproven.unwrap_or_default();
                 record.history = History { last: last.min(1 << 30), installed, sought, heritage, ..History::default() };
-                record.littered = true;
+                (record.littered, record.is_unsigned) = (true, true);
                 record.damage.push(format!("the history in ConfigMap {name} was edited or signed with another key, so earlier revisions are dropped"));
             }
         }
@@ -264,6 +271,7 @@ impl Record {
             parts = (id, count);
         }
         self.write_index(site, data).await?;
+        self.is_unsigned = false;
         self.mark_stored();
 
         let old = std::mem::replace(&mut self.parts, parts);

@@ -61,6 +61,14 @@ groups:
         annotations:
           summary: "{{ $value }} SecretSets fail with {{ $labels.reason }}."
           description: Pods may soon fail to pull images. Run `kubectl get secretsets -A` to see which, and why.
+      - alert: HubcapSuperseded
+        expr: >-
+          sum by (namespace, job) (hubcap_apps{reason="Superseded"}) > 0
+          or sum by (namespace, job) (hubcap_secretsets{reason="Superseded"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Another hub has taken over {{ $value }} resources of {{ $labels.job }}.
+          description: This hub leaves them alone. Shut it down, or reclaim them with `hubcap sync --take-over`.
       - alert: HubcapRolloutStopped
         expr: sum by (namespace, job, phase) (hubcap_rollouts{phase=~"Paused|RolledBack"}) > 0
         for: 5m

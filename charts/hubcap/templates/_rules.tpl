@@ -25,7 +25,7 @@
 # The same, and give a resource the dependent that shows a deletion with `--cascade=orphan`.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, create, patch, delete]
+  verbs: [get, list, watch, create, delete]
 # Deploy to the hub cluster as an App's account, and hold that account with a finalizer meanwhile.
 - apiGroups: [""]
   resources: [serviceaccounts]

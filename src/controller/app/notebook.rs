@@ -130,7 +130,9 @@ impl Notebook {
         };
         let ids = [self.hub.session.uid(), set.as_ref().map(|set| set.meta.uid.as_str()), Some(&self.meta.uid)];
         let ids = ids.into_iter().flatten().map(str::to_owned).collect();
-        Holder { hub: self.hub.session.server().into(), ids, since, former: Vec::new() }
+        let mut metas = app.iter().map(|app| &app.meta).chain(set.iter().map(|set| &set.meta));
+        let is_told = metas.any(|meta| meta.told_to_take_over() > meta.created);
+        Holder { hub: self.hub.session.server().into(), ids, since, former: Vec::new(), is_told }
     }
 
     /// What may be done about `removal` now. A lone App is one target, and so within any limit.

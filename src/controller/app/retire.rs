@@ -15,7 +15,7 @@ use crate::{
     cluster::Session,
     controller::{
         cache::{Meta, Stage, StoredApp},
-        cascade, finalizer,
+        cascade,
         hub::Kind,
         ownership::{NAMESPACE_CHECK, is_left_behind, is_terminating, loses_its_crd},
         status::State,
@@ -64,11 +64,7 @@ impl Worker {
             Some(state) if !self.blocks_its_namespace(app, &state).await => state,
             _ => {
                 self.claim = None;
-                let released =
-                    finalizer::remove(&self.hub.api(), Kind::App, &app.meta, keys::UNINSTALL_FINALIZER).await;
-                if released.is_ok() {
-                    cascade::remove_dependent(&self.hub, Kind::App, &app.meta).await;
-                }
+                let released = cascade::release(&self.hub, Kind::App, &app.meta).await;
                 return released.err().map(|failure| self.set_back(failure));
             }
         };

@@ -82,8 +82,11 @@ impl Meta {
 
     /// When it was created on this hub or last told to take over, in milliseconds since 1970.
     pub fn held_since(&self) -> i64 {
-        let told = self.annotations.get(keys::TAKE_OVER_ANNOTATION).and_then(|time| time.trim().parse().ok());
-        self.created.max(told).map_or(0, |time| time.as_millisecond())
+        self.created.max(self.told_to_take_over()).map_or(0, |time| time.as_millisecond())
+    }
+
+    pub fn told_to_take_over(&self) -> Option<Timestamp> {
+        self.annotations.get(keys::TAKE_OVER_ANNOTATION)?.trim().parse().ok()
     }
 
     /// Whether `clusterctl move` has copied it to another hub, and is about to delete it here.

@@ -108,7 +108,11 @@ impl Delegate {
     /// Those that are wanted, and the class, so that one hub serves both owner and resource.
     fn annotations<'a>(&'a self, wanted: &'a Wanted) -> impl Iterator<Item = (&'static str, Option<&'a String>)> {
         let class = (keys::CLASS_ANNOTATION, self.hub.scope.class.as_ref());
-        wanted.annotations.iter().map(|(key, value)| (*key, value.as_ref())).chain([class])
+        wanted
+            .annotations
+            .iter()
+            .map(|(key, value)| (*key, value.as_ref()))
+            .chain([class, (keys::DISMISSED_ANNOTATION, None)])
     }
 
     /// The resource, if it exists and is the owner's.
@@ -241,6 +245,10 @@ impl Delegate {
                     .merge(&self.path(), &json!({"metadata": {"uid": meta.uid, "annotations": annotations}}))
                     .await
                     .map(drop)
+            }
+            _ if owner.deleted.is_none() && !meta.annotations.contains_key(keys::DISMISSED_ANNOTATION) => {
+                let path = format!("/metadata/annotations/{}", keys::DISMISSED_ANNOTATION.replace('/', "~1"));
+                self.patch(meta, vec![json!({"op": "add", "path": path, "value": "true"})]).await.map(drop)
             }
             _ if meta.deleted.is_none() => {
                 let condition = json!({"uid": meta.uid, "resourceVersion": meta.version.to_string()});

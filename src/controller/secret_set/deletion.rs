@@ -14,7 +14,7 @@ use crate::{
     api::{Reason, keys},
     controller::{
         cache::{Availability, Meta, StoredSecretSet},
-        cascade, finalizer,
+        cascade,
         hub::Kind,
         ownership::{NAMESPACE_CHECK, is_terminating, loses_its_crd},
         selection::Selection,
@@ -142,8 +142,6 @@ impl Worker {
         if !set.is_moving() {
             self.archive.clear().await?;
         }
-        finalizer::remove(&self.hub.api(), Kind::SecretSet, set, keys::UNINSTALL_FINALIZER).await?;
-        cascade::remove_dependent(&self.hub, Kind::SecretSet, set).await;
-        Ok(None)
+        cascade::release(&self.hub, Kind::SecretSet, set).await.map(|()| None)
     }
 }
