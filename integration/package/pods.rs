@@ -21,7 +21,7 @@ pub fn no_pod_is_left(hub: &Kube) {
 }
 
 fn allow(t: &Test) {
-    t.controller.arg("--allow-image=engines/*,exact:1").arg("--busybox-image=busybox:1").start();
+    t.controller.arg("--allow-image=engines/*,exact:1,r.example*").arg("--busybox-image=busybox:1").start();
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn only_images_that_the_operator_allows_get_a_pod() {
     t.uninstall("web");
 
     allow(&t);
-    for image in ["exact:10", "other/engines/a:1", "engines.example.com/a:1"] {
+    for image in ["exact:10", "other/engines/a:1", "engines.example.com/a:1", "r.example.evil.test/a:1"] {
         container_app(&t, "web", image);
         assert!(t.reason("web", "Forbidden").contains(&format!("does not allow {image}, only engines/*, exact:1")));
     }

@@ -8,6 +8,7 @@
 //! What a container's first process prints is logged on its node, and what `exec` prints is not. BusyBox does the
 //! sleeping and the unpacking, so the image needs nothing but its own program.
 
+mod images;
 mod parcel;
 mod pod;
 mod sweep;
@@ -28,7 +29,6 @@ use crate::{
     api::{GoDuration, Reason},
     cluster::{Api, Filter, Session, Writes},
     failure::{Failure, Result},
-    fanout::matches_pattern,
     references::ContainerRun,
 };
 
@@ -41,7 +41,7 @@ const LARGE_OUTPUTS: usize = 2;
 /// What the operator has allowed.
 #[derive(Clone, Debug)]
 pub struct ContainerSettings {
-    /// Patterns of images, in which `*` is any text.
+    /// Patterns of images, in which `*` is any text that does not change the host.
     pub allowed: Vec<String>,
     /// An image with a static `/bin/busybox`.
     pub busybox_image: String,
@@ -68,7 +68,7 @@ impl Runner {
     /// Fails unless the operator has allowed `image`.
     pub(super) fn admit(&self, image: &str) -> Result<&ContainerSettings> {
         let refusal = match &self.settings {
-            Some(settings) if settings.allowed.iter().any(|pattern| matches_pattern(pattern, image)) => {
+            Some(settings) if settings.allowed.iter().any(|pattern| images::matches(pattern, image)) => {
                 return Ok(settings);
             }
             Some(settings) => format!("the hub does not allow {image}, only {}", settings.allowed.join(", ")),
