@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::harness::{HUBCAP, Test, block_on, until};
 
 pub struct Dashboard {
-    /// It ends in a slash.
+    /// It ends in the token and a slash.
     pub url: String,
     _process: Process,
 }
@@ -17,11 +17,16 @@ pub struct Dashboard {
 impl Dashboard {
     /// Listens on a free port, unless `args` name one.
     pub fn start(t: &Test, kubeconfig: &Value, args: &[&str]) -> Self {
+        Self::start_with(t, kubeconfig, args, &[])
+    }
+
+    /// As [`Self::start`], with environment variables.
+    pub fn start_with(t: &Test, kubeconfig: &Value, args: &[&str], environment: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir_in(&t.folder).unwrap().keep();
         let (file, log) = (folder.join("kubeconfig"), folder.join("log"));
         fs::write(&file, kubeconfig.to_string()).unwrap();
         let mut command = Command::new(HUBCAP);
-        command.env_clear().env("KUBECONFIG", file).arg("ui").args(args);
+        command.env_clear().env("KUBECONFIG", file).envs(environment.iter().copied()).arg("ui").args(args);
         command.args((!args.contains(&"--listen")).then_some("--listen=0"));
         let mut process = Process::spawn(command, &log).unwrap();
         let url = until("the dashboard's address", || {

@@ -1,6 +1,6 @@
 //! The dashboard, in headless Chromium.
 
 mod browser;
-mod dashboard;
+pub mod dashboard;
 mod page;
 mod server;

@@ -162,7 +162,8 @@ fn the_page_has_the_users_rights_and_says_when_it_is_out_of_date() {
     let proxy = Proxy::to(&t.hub);
     let kubeconfig = proxy.reroute(t.hub.unprivileged_kubeconfig("viewer-$ID"));
     let port = hubcap::sandbox::Port::reserve().unwrap();
-    let start = || Dashboard::start(&t, &kubeconfig, &["--listen", &port.address().to_string()]);
+    let token = [("HUBCAP_UI_TOKEN", "0123456789abcdef")];
+    let start = || Dashboard::start_with(&t, &kubeconfig, &["--listen", &port.address().to_string()], &token);
     let ui = start();
     let mut browser = Browser::open(&t.folder, &format!("{}#open=App+{}/web", ui.url, t.id));
     browser.shows("dialog", &["revision 1 is deployed", "ConfigMap"]);

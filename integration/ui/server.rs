@@ -41,6 +41,28 @@ fn it_answers_only_reads_under_a_loopback_name() {
 }
 
 #[test]
+fn it_needs_the_token_in_the_address_that_it_prints() {
+    let t = Test::prepare();
+    t.deploy("web", config_map("a", "1"));
+    let [mut ui, other] = [(); 2].map(|()| Dashboard::start(&t, &t.hub.kubeconfig("viewer-$ID"), &[]));
+    let app = format!("api/app/{}/web", t.id);
+    assert_eq!(ui.ask(Method::GET, &app, &[]).0, 200);
+
+    let split = |ui: &Dashboard| {
+        let (origin, token) = ui.url.trim_end_matches('/').rsplit_once('/').unwrap();
+        (origin.to_owned(), token.to_owned())
+    };
+    let ((origin, token), (_, others)) = (split(&ui), split(&other));
+    for start in ["/".into(), "//".into(), format!("/{others}/"), format!("/{}/", &token[1..])] {
+        ui.url = format!("{origin}{start}");
+        for path in ["", "main.js", "api/events", &app] {
+            let (code, body) = ui.ask(Method::GET, path, &[]);
+            assert!(code == 403 && !body.contains(&token), "{start}{path}: {code} {body}");
+        }
+    }
+}
+
+#[test]
 fn it_refuses_to_listen_beyond_loopback() {
     for address in ["0.0.0.0:9000", "[::]:9000"] {
         let output = Command::new(HUBCAP)

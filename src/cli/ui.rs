@@ -9,12 +9,16 @@ use super::hub::HubArgs;
 use crate::ui::Dashboard;
 
 const USUAL_PORT: u16 = 8473;
+/// It is no flag, since other users can read a command line.
+const TOKEN_VARIABLE: &str = "HUBCAP_UI_TOKEN";
 
 /// The options of `hubcap ui`.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   hubcap ui                     # the current namespace
-  hubcap ui -A --listen :9000   # every namespace, on another port")]
+  hubcap ui -A --listen :9000   # every namespace, on another port
+
+The address holds a new token at each start. To keep bookmarks, set HUBCAP_UI_TOKEN to one of your own.")]
 pub(super) struct Args {
     #[command(flatten)]
     hub: HubArgs,
@@ -30,12 +34,24 @@ fn loopback(text: &str) -> Result<SocketAddr> {
     let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
     let address = port.map(|port| SocketAddr::from(([127, 0, 0, 1], port))).or_else(|_| text.parse());
     let address = address.ok().context("expected a port, or an address such as 127.0.0.1:9000")?;
-    ensure!(address.ip().is_loopback(), "the dashboard has your rights and no login, so it listens on loopback only");
+    ensure!(address.ip().is_loopback(), "the dashboard has your rights and no TLS, so it listens on loopback only");
     Ok(address)
+}
+
+fn token() -> Result<String> {
+    if let Ok(token) = std::env::var(TOKEN_VARIABLE) {
+        let is_usable = token.len() >= 16 && token.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        ensure!(is_usable, "{TOKEN_VARIABLE} must be at least 16 letters and digits");
+        return Ok(token);
+    }
+    let mut token = [0; 16];
+    aws_lc_rs::rand::fill(&mut token).ok().context("the system gives no random numbers")?;
+    Ok(hex::encode(token))
 }
 
 /// Serves until the process is interrupted.
 pub(super) async fn run(args: Args) -> Result<()> {
+    let token = token()?;
     let hub = args.hub.connect().await?;
     let address = args.listen.unwrap_or(([127, 0, 0, 1], USUAL_PORT).into());
     let listener = match TcpListener::bind(address).await {
@@ -45,8 +61,8 @@ pub(super) async fn run(args: Args) -> Result<()> {
         bound => bound,
     };
     let listener = listener.with_context(|| format!("listening on {address}"))?;
-    println!("http://{}/", listener.local_addr()?);
+    println!("http://{}/{token}/", listener.local_addr()?);
     eprintln!("Open that address in a browser. Ctrl-C stops the dashboard.");
     let namespace = if args.all_namespaces { String::new() } else { hub.namespace };
-    match (Dashboard { api: hub.api, namespace }).serve(listener).await {}
+    match (Dashboard { api: hub.api, namespace, token }).serve(listener).await {}
 }

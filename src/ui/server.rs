@@ -1,7 +1,8 @@
-//! The HTTP server. It answers only reads, and only under a loopback name.
+//! The HTTP server. It answers only reads, and only under a loopback name and the token's path.
 
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
@@ -48,6 +49,8 @@ pub struct Dashboard {
     pub api: Api,
     /// The namespace that is shown. Empty for all.
     pub namespace: String,
+    /// The first segment of every path. A cookie would also be sent to other users' servers on this machine.
+    pub token: String,
 }
 
 impl Dashboard {
@@ -75,9 +78,13 @@ impl Dashboard {
 
     async fn answer(&self, request: &Request<()>) -> Response<Body> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
-        let path = request.uri().path();
+        let path = request.uri().path().strip_prefix('/').unwrap_or_default();
+        let (token, path) = path.split_at(path.find('/').unwrap_or(path.len()));
         if !header("host").is_some_and(is_loopback) {
             return whole(StatusCode::FORBIDDEN, TEXT, "the dashboard answers only as localhost, 127.0.0.1 or [::1]\n");
+        }
+        if verify_slices_are_equal(token.as_bytes(), self.token.as_bytes()).is_err() || path.is_empty() {
+            return whole(StatusCode::FORBIDDEN, TEXT, "open the whole address that `hubcap ui` has printed\n");
         }
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             let mut response = whole(StatusCode::METHOD_NOT_ALLOWED, TEXT, "the dashboard is read-only\n");

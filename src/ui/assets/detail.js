@@ -38,7 +38,7 @@ function ask(path, row) {
   if (last && (last.busy || (last.row === row && Date.now() - last.at < REFRESH_MS))) return last;
   const asking = { ...last, row, at: Date.now(), busy: true };
   answers.set(path, asking);
-  fetch(`/api/${path}`)
+  fetch(`api/${path}`)
     .then(async (response) => response.ok ? { value: await response.json() } : { error: await response.text() })
     .catch(() => ({ error: "hubcap ui does not answer" }))
     .then((answer) => {

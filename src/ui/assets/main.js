@@ -41,7 +41,7 @@ function drawHeader() {
   ]);
   const trouble = connected
     ? [...errors].filter(([, error]) => error).map(([kind, error]) => `${kind}s cannot be listed: ${error}`)
-    : ["hubcap ui does not answer. This is the last state that it sent."];
+    : ["hubcap ui does not answer. This is the last state that it sent. If it was restarted, open its new address."];
   fill(byId("trouble"), [trouble.join("\n")]);
   byId("trouble").hidden = trouble.length === 0;
   document.body.classList.toggle("stale", !connected || Boolean(errors.get("App")));
@@ -106,7 +106,7 @@ let events;
 /** A browser opens only six connections to one server, so a tab that is out of sight gives up its own. */
 function follow() {
   events?.close();
-  events = document.hidden ? undefined : new EventSource("/api/events");
+  events = document.hidden ? undefined : new EventSource("api/events");
   events?.addEventListener("start", start);
   events?.addEventListener("message", update);
   events?.addEventListener("error", () => {
