@@ -24,6 +24,8 @@ class: ""
 adminNamespaces: []
 # Also serve the kinds of kappctrl.k14s.io, whose CRDs `hubcap crds --kappctrl` prints.
 serveKappctrl: false
+# On a node without Landlock, run git, helm and the other tools although they can read the hub's token.
+allowUnconfinedTools: false
 
 appDefinitions:
   # The API groups of the kinds that AppDefinitions offer. With any, the hub may also write CRDs, through a ClusterRole.

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod clusters;
+mod confinement;
 mod delete;
 mod deploy;
 mod diff;
@@ -69,7 +70,12 @@ enum Command {
     #[command(subcommand, visible_alias = "clusters")]
     Cluster(clusters::Command),
     /// Run the controller against the hub cluster
-    Run(Box<run::Args>),
+    Run {
+        #[command(flatten)]
+        args: Box<run::Args>,
+        #[command(flatten)]
+        confinement: confinement::Args,
+    },
     /// Print the CustomResourceDefinitions, for `kubectl apply --server-side -f -`
     Crds {
         /// Only this one
@@ -154,7 +160,10 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Approve(args) => runtime.block_on(steer::approve(args)),
         Command::Delete(args) => runtime.block_on(delete::run(args)),
         Command::Cluster(command) => runtime.block_on(clusters::run(command)),
-        Command::Run(args) => done(runtime.block_on(run::run(*args))),
+        Command::Run { args, confinement } => {
+            confinement.apply();
+            done(runtime.block_on(run::run(*args)))
+        }
         Command::Crds { name, kappctrl } => done(crds(name.as_deref(), kappctrl)),
         Command::Sandbox(args) => done(runtime.block_on(sandbox::run(args))),
         Command::Version => done(runtime.block_on(version())),

@@ -2,9 +2,13 @@
 
 use std::{
     collections::BTreeSet,
+    io,
     os::{fd::OwnedFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
-    sync::LazyLock,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use landlock::{
@@ -65,6 +69,13 @@ static INSTALLED: LazyLock<BTreeSet<PathBuf>> = LazyLock::new(|| {
     SYSTEM.iter().map(PathBuf::from).chain(on_path).chain(companions).filter(|path| path.exists()).collect()
 });
 
+static IS_REQUIRED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, this process runs no tool that the kernel cannot confine.
+pub fn require_confinement() {
+    IS_REQUIRED.store(true, Ordering::Relaxed);
+}
+
 /// The executable that `program` names: an absolute path, or a name on the hub's PATH.
 pub(super) fn find(program: &str) -> Option<PathBuf> {
     let executable = |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
@@ -91,12 +102,18 @@ fn installation(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The Landlock rules for one run, or `None` where the kernel has no Landlock.
-pub(super) fn rules(
-    program: &Path,
-    readable: &[PathBuf],
-    writable: &[PathBuf],
-) -> Result<Option<OwnedFd>, RulesetError> {
+/// The Landlock rules for one run, or `None` where the kernel has no Landlock and the tool may run without.
+pub(super) fn rules(program: &Path, readable: &[PathBuf], writable: &[PathBuf]) -> io::Result<Option<OwnedFd>> {
+    match ruleset(program, readable, writable).map_err(io::Error::other)? {
+        None if IS_REQUIRED.load(Ordering::Relaxed) => Err(io::Error::other(
+            "the hub's node has no Landlock, so a tool could read the hub's token and other Apps' files. \
+             Move the hub to a node that has it, or set the chart's allowUnconfinedTools (--allow-unconfined-tools)",
+        )),
+        rules => Ok(rules),
+    }
+}
+
+fn ruleset(program: &Path, readable: &[PathBuf], writable: &[PathBuf]) -> Result<Option<OwnedFd>, RulesetError> {
     let own = needed_by(program);
     let rules = Ruleset::default()
         .handle_access(AccessFs::from_all(LEVEL))?

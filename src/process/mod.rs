@@ -7,6 +7,7 @@ mod slots;
 mod tool;
 mod versions;
 
+pub use confinement::require_confinement;
 pub use scratch::{scratch, scratch_file};
 pub use tool::{Tool, keep_ends, shorten};
 pub use versions::{ToolVersion, versions};

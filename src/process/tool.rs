@@ -207,7 +207,7 @@ impl Tool {
             .stdin(if self.stdin.is_empty() { Stdio::null() } else { Stdio::piped() })
             .stdout(self.stdout.map_or_else(Stdio::piped, Stdio::from))
             .stderr(Stdio::piped());
-        let rules = confinement::rules(program, &self.readable, &self.writable).map_err(io::Error::other)?;
+        let rules = confinement::rules(program, &self.readable, &self.writable)?;
         let (mut child, lifeline) =
             child::spawn(command, Limits { memory: self.memory, file_size: self.file_size, rules })?;
 
@@ -284,7 +284,7 @@ fn out_of_memory(memory: u64) -> String {
     format!("needed more than {} MiB of memory and was stopped", memory / MIB)
 }
 
-/// Cuts between lines where it can: half of a secret line would no longer be recognised and hidden.
+/// Cuts between lines where it can: half of a credential would no longer be recognised and hidden.
 pub fn shorten(text: &str) -> String {
     if text.len() <= STDERR_SHOWN {
         return text.to_owned();

@@ -47,6 +47,10 @@ spec:
             - name: RUST_LOG
               value: {{ quote . }}
             {{- end }}
+            {{- if .Values.allowUnconfinedTools }}
+            - name: HUBCAP_ALLOW_UNCONFINED_TOOLS
+              value: "true"
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

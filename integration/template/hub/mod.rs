@@ -1,5 +1,6 @@
 //! Templates through a real hub.
 
+mod confinement;
 mod examples;
 mod helm;
 mod hooks;
