@@ -138,10 +138,20 @@ fn git_url(given: &str) -> Result<String> {
     }
 }
 
-/// Whoever may read the App could read a password in its URL.
+/// Whoever may read the App could read a login in its URL. A token often stands alone, where the user's name would.
 fn without_login(url: &str) -> Result<String> {
-    let has_password = url::Url::parse(url).is_ok_and(|url| url.password().is_some());
-    ensure!(!has_password, "the URL holds a password; put it in a Secret, and name that with --source-secret");
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    // A password that is not escaped may hold a slash, and then the URL does not parse.
+    let is_parsed = url::Url::parse(url).is_ok();
+    let authority = if is_parsed { rest.split('/').next().unwrap_or_default() } else { rest };
+    let is_ssh_user = |login: &str| scheme.ends_with("ssh") && !login.contains(':');
+    let has_login = authority.rsplit_once('@').is_some_and(|(login, _)| !is_ssh_user(login));
+    let has_query = rest.contains('?');
+    ensure!(
+        !has_login && !has_query,
+        "the URL holds a login, a token or a query, which everybody who may read the App would see; \
+         put the credentials in a Secret, and name that with --source-secret"
+    );
     Ok(url.into())
 }
 
@@ -157,6 +167,9 @@ struct Chart {
 impl Chart {
     fn locate(given: &str, repositories: impl Fn() -> Result<Vec<Value>>) -> Result<Self> {
         let form = "--helm takes REPO/CHART, https://HOST/PATH/CHART or oci://HOST/PATH/CHART";
+        if given.contains("://") {
+            without_login(given)?;
+        }
         let parts = given.trim_end_matches('/').rsplit_once('/');
         let (place, name) = parts.filter(|(place, _)| !place.ends_with('/')).context(form)?;
         ensure!(!name.ends_with(".tgz"), "{form}, with --version, and not the address of an archive");
@@ -167,7 +180,7 @@ impl Chart {
         let repository = match entry {
             Some(entry) => text(&entry["url"]).to_owned(),
             None if place.contains("://") => place.to_owned(),
-            None if place.contains(['.', ':']) => format!("https://{place}"),
+            None if place.contains(['.', ':', '@']) => format!("https://{place}"),
             None => {
                 let names = some_of(known.iter().map(|entry| text(&entry["name"])), 20);
                 bail!("your Helm has no repository {place:?}; it has [{names}]. Run `helm repo add`, or give a URL");
