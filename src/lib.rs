@@ -10,7 +10,7 @@
 //! fetch, template, deploy
 //! cluster
 //! manifest, expr, process
-//! references, failure, digest, gzip, retry, metrics
+//! references, redaction, failure, digest, gzip, retry, metrics
 //! api
 //! ```
 
@@ -35,6 +35,7 @@ pub mod kappctrl;
 pub mod manifest;
 pub mod metrics;
 pub mod process;
+pub mod redaction;
 pub mod references;
 pub mod retry;
 pub mod sandbox;

@@ -1,7 +1,7 @@
-//! What an App may read from its own namespace on the hub, and the secret text that it has seen.
+//! What an App may read from its own namespace on the hub, and what it has read.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -9,16 +9,17 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
-use serde_json::Value;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     api::Reason,
     failure::{Failure, Result},
+    redaction::MASK,
 };
 
 /// Shorter text is too common in messages to hide, and too short to be a credential.
-const SHORTEST_SECRET: usize = 4;
+const SHORTEST_CREDENTIAL: usize = 4;
 
 /// The two kinds that hold data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -88,34 +89,121 @@ impl Namespace for BTreeMap<(DataKind, String), Arc<Data>> {
     }
 }
 
-/// An App's view of its namespace. Whatever it reads from a Secret is hidden by [`Self::redact`].
+/// The Secrets and ConfigMaps that had keys when they last supplied values, files or copies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Suppliers(BTreeSet<String>);
+
+impl Suppliers {
+    /// The suppliers among the objects that are read now, each of which comes with whether it has keys.
+    ///
+    /// It fails if one has lost all its keys. One that never had any is a placeholder, and supplies nothing.
+    pub fn after(&self, read: impl IntoIterator<Item = (DataKind, String, bool)>) -> Result<Self> {
+        let mut now = BTreeSet::new();
+        for (kind, name, has_keys) in read {
+            let title = format!("{kind:?} {name}");
+            if has_keys {
+                now.insert(title);
+            } else if self.0.contains(&title) {
+                return Err(lost_keys(kind, &name));
+            }
+        }
+        Ok(Self(now))
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Says that a Secret or ConfigMap which had keys has none now.
+pub fn lost_keys(kind: DataKind, name: &str) -> Failure {
+    let message =
+        format!("{kind:?} {name} has lost all its keys, so nothing is changed; restore them, or stop using it");
+    Failure::new(Reason::ReferenceNotFound, message)
+}
+
+/// How a render uses some secret content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SecretForm {
+    /// All of it is secret.
+    Text,
+    /// It is YAML or JSON, whose values are secret and whose keys are not.
+    Documents,
+    /// It is a file whose secret values are noted one by one.
+    Container,
+}
+
+impl SecretForm {
+    /// The form of a file of this name.
+    pub fn of_file(name: &str) -> Self {
+        if [".yml", ".yaml", ".json"].iter().any(|end| name.ends_with(end)) { Self::Documents } else { Self::Text }
+    }
+}
+
+/// What a render has read besides its spec and its fetched files, and which of it is secret.
+#[derive(Clone, Default)]
+pub struct Inputs {
+    /// Text that is not secret.
+    pub public: HashSet<Bytes>,
+    /// The files that were unpacked from archives. They are as secret as the archives.
+    pub unpacked: HashSet<Bytes>,
+    /// What came from Secrets or was decrypted.
+    pub secret: HashSet<(Bytes, SecretForm)>,
+    /// Whether there are secrets besides, such as passwords that a chart generates.
+    pub has_unknown_secrets: bool,
+}
+
+impl Inputs {
+    /// Whether the render's output or errors can hold a secret.
+    pub fn has_secrets(&self) -> bool {
+        self.has_unknown_secrets || !self.secret.is_empty()
+    }
+}
+
+/// An App's view of its namespace. It notes what is read through it.
 #[derive(Clone)]
 pub struct References {
     namespace: Arc<dyn Namespace>,
-    secrets: Arc<Mutex<BTreeSet<String>>>,
+    notes: Arc<Mutex<Notes>>,
+}
+
+#[derive(Default)]
+struct Notes {
+    credentials: BTreeSet<String>,
+    inputs: Inputs,
+    /// Whether each Secret or ConfigMap of values or files has keys.
+    supplied: BTreeMap<(DataKind, String), bool>,
 }
 
 impl References {
     /// Reads from `namespace`.
     pub fn new(namespace: Arc<dyn Namespace>) -> Self {
-        Self { namespace, secrets: Arc::default() }
+        Self { namespace, notes: Arc::default() }
     }
 
-    /// The named object's data, or `None` if it does not exist.
-    pub async fn optional(&self, kind: DataKind, name: &str) -> Result<Option<Arc<Data>>> {
-        let data = self.namespace.read(kind, name).await?;
-        if let (DataKind::Secret, Some(data)) = (kind, &data) {
-            data.values().for_each(|value| self.conceal(&String::from_utf8_lossy(value)));
-        }
+    /// The data of a Secret that holds credentials.
+    pub async fn required(&self, kind: DataKind, name: &str) -> Result<Arc<Data>> {
+        let data = self.namespace.read(kind, name).await?.ok_or_else(|| not_found(kind, name))?;
+        data.values().for_each(|value| self.conceal(&String::from_utf8_lossy(value)));
         Ok(data)
     }
 
-    /// The named object's data.
-    pub async fn required(&self, kind: DataKind, name: &str) -> Result<Arc<Data>> {
-        self.optional(kind, name).await?.ok_or_else(|| {
-            let message = format!("{kind:?} {name} does not exist in this namespace of the hub");
-            Failure::new(Reason::ReferenceNotFound, message)
-        })
+    /// The data of an object that supplies values or files. If it is `optional` and absent, that is empty.
+    pub async fn supplier(&self, kind: DataKind, name: &str, optional: bool) -> Result<Arc<Data>> {
+        let data = self.namespace.read(kind, name).await?;
+        let (supplied, key) = (&mut self.notes.lock().supplied, (kind, name.to_owned()));
+        match &data {
+            Some(data) => supplied.insert(key, !data.is_empty()),
+            None => supplied.remove(&key),
+        };
+        data.or_else(|| optional.then(Arc::default)).ok_or_else(|| not_found(kind, name))
+    }
+
+    /// The suppliers that have been read. It fails if one of the `earlier` ones has lost all its keys.
+    pub fn suppliers(&self, earlier: &Suppliers) -> Result<Suppliers> {
+        earlier
+            .after(self.notes.lock().supplied.iter().map(|((kind, name), has_keys)| (*kind, name.clone(), *has_keys)))
     }
 
     /// A short-lived token of the ServiceAccount `name` that only `audience` accepts.
@@ -131,28 +219,34 @@ impl References {
         self.namespace.containers().ok_or_else(|| Failure::new(Reason::TemplateFailed, message))
     }
 
-    /// Marks `text` as secret: whole, in base64, and line by line, since tools quote single lines.
+    /// What the render has read so far.
+    pub fn inputs(&self) -> MappedMutexGuard<'_, Inputs> {
+        MutexGuard::map(self.notes.lock(), |notes| &mut notes.inputs)
+    }
+
+    /// Notes that the render reads `content`, which is secret.
+    pub fn note_secret(&self, content: impl Into<Bytes>, form: SecretForm) {
+        self.inputs().secret.insert((content.into(), form));
+    }
+
+    /// Notes that the render reads `content`, which is not secret.
+    pub fn note_public(&self, content: impl Into<Bytes>) {
+        self.inputs().public.insert(content.into());
+    }
+
+    /// Marks `text` as a credential: whole, in base64, and line by line, since tools quote single lines.
     pub fn conceal(&self, text: &str) {
         let encoded = BASE64_STANDARD.encode(text);
         let forms = text.lines().map(str::trim).chain((!text.is_empty()).then_some(encoded.as_str()));
-        self.secrets.lock().extend(forms.filter(|form| form.len() >= SHORTEST_SECRET).map(str::to_owned));
+        self.notes.lock().credentials.extend(forms.filter(|form| form.len() >= SHORTEST_CREDENTIAL).map(str::to_owned));
     }
 
-    /// Marks every string and number in `value` as secret.
-    pub fn conceal_values(&self, value: &Value) {
-        match value {
-            Value::String(text) => self.conceal(text),
-            Value::Number(number) => self.conceal(&number.to_string()),
-            Value::Array(items) => items.iter().for_each(|item| self.conceal_values(item)),
-            Value::Object(map) => map.values().for_each(|item| self.conceal_values(item)),
-            Value::Null | Value::Bool(_) => {}
-        }
-    }
-
-    /// `text` with everything secret replaced by `***`.
+    /// The error of a request or a tool with each credential that it was given replaced by `***`.
+    ///
+    /// Credentials reach no template and no object, so only the request that uses one can quote it.
     pub fn redact(&self, text: &str) -> String {
         let mut hidden = vec![false; text.len()];
-        for secret in self.secrets.lock().iter() {
+        for secret in &self.notes.lock().credentials {
             for (start, _) in text.match_indices(secret.as_str()) {
                 hidden[start..start + secret.len()].fill(true);
             }
@@ -162,11 +256,15 @@ impl References {
             if !hidden[index] {
                 shown.push(character);
             } else if index == 0 || !hidden[index - 1] {
-                shown.push_str("***");
+                shown.push_str(MASK);
             }
         }
         shown
     }
+}
+
+fn not_found(kind: DataKind, name: &str) -> Failure {
+    Failure::new(Reason::ReferenceNotFound, format!("{kind:?} {name} does not exist in this namespace of the hub"))
 }
 
 #[cfg(test)]
@@ -174,15 +272,14 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn what_was_read_from_a_secret_is_redacted_in_every_form() {
+    async fn a_credential_is_redacted_whole_in_base64_and_by_line() {
         let data = |text: &str| Arc::new(Data::from([("key".to_owned(), text.into())]));
         let references = References::new(Arc::new(BTreeMap::from([
             ((DataKind::Secret, "a".to_owned()), data("hunter2")),
             ((DataKind::Secret, "b".to_owned()), data("one: hunter2-longer\n  two: swordfish\n")),
-            ((DataKind::ConfigMap, "c".to_owned()), data("public")),
         ])));
-        for (kind, name) in [(DataKind::Secret, "a"), (DataKind::Secret, "b"), (DataKind::ConfigMap, "c")] {
-            references.required(kind, name).await.unwrap();
+        for name in ["a", "b"] {
+            references.required(DataKind::Secret, name).await.unwrap();
         }
         assert_eq!(
             references.redact("hunter2, aHVudGVyMg==, `one: hunter2-longer`, two: swordfish, public"),

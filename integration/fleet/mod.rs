@@ -3,6 +3,7 @@
 pub mod cluster_api;
 mod context;
 mod dependencies;
+mod emptied;
 mod examples;
 mod inputs;
 mod mass_removal;

@@ -5,3 +5,4 @@ mod files;
 mod local;
 mod render;
 pub mod samples;
+mod secrets;

@@ -275,3 +275,23 @@ fn mistakes_are_refused_by_name() {
     t.hub.reason(SET, NAME, "Forbidden");
     delete(&t);
 }
+
+#[test]
+fn a_source_may_start_without_keys_but_one_that_loses_them_changes_no_copy() {
+    let t = Test::start();
+    let place = team(&t.target, "a");
+    t.hub.apply(secret(NAME, "{}"));
+    share(&t, "{}");
+    place.present("Secret", NAME);
+    source(&t, "one");
+    holds(&place, "one");
+
+    t.controller.kill();
+    t.hub.patch("Secret", NAME, "data: null");
+    t.controller.start();
+    says(&t, "Secret regcred has lost all its keys");
+    t.barrier();
+    assert_eq!(decoded(&place.get("Secret", NAME), "value"), "one");
+    source(&t, "two");
+    holds(&place, "two");
+}

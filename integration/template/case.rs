@@ -132,7 +132,7 @@ impl Case {
 #[track_caller]
 pub fn by_name(manifests: Vec<Manifest>) -> Value {
     let mut objects = serde_json::Map::new();
-    for Manifest { object, origin } in manifests {
+    for Manifest { object, origin, .. } in manifests {
         let name = object["metadata"]["name"].as_str().unwrap().to_owned();
         assert!(objects.insert(name, object).is_none(), "the name in {origin} is there twice");
     }

@@ -21,13 +21,13 @@ pub const PLAIN: &str =
 const AGE: &str = "template: [{sops: {age: {privateKeysSecretRef: {name: keys}}}}, {expand: {}}]";
 const AWS_KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "testing"), ("AWS_SECRET_ACCESS_KEY", "testing-secret\n")];
 
-fn encrypt(folder: &Path, flags: &[&str], plain: &str) -> String {
+pub fn encrypt(folder: &Path, flags: &[&str], plain: &str) -> String {
     let mut sops = command("sops", folder);
     output(sops.args(["encrypt", "--filename-override=a.yml"]).args(flags), plain)
 }
 
 /// An identity and its recipient flag.
-fn age_key(folder: &Path) -> (String, String) {
+pub fn age_key(folder: &Path) -> (String, String) {
     let identity = output(&mut command("age-keygen", folder), "");
     let recipient = output(command("age-keygen", folder).arg("-y"), &identity);
     (identity, format!("--age={}", recipient.trim()))

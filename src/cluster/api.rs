@@ -18,6 +18,7 @@ use crate::{
     api::Reason,
     failure::{self, Failure},
     metrics::METRICS,
+    redaction::Redactor,
 };
 
 /// The API server gives up after 60 s, and its answer says more than a timeout here would.
@@ -221,8 +222,9 @@ impl Api {
         }
     }
 
-    async fn write(&self, method: Method, path: String, content_type: &'static str, body: &Value) -> Result<Value> {
-        let body = Bytes::from(to_json(body));
+    async fn write(&self, method: Method, path: String, content_type: &'static str, sent: &Value) -> Result<Value> {
+        let body = Bytes::from(to_json(sent));
+        let secret = path.split('?').next().filter(|path| is_of_secrets(path)).map(str::to_owned);
         let under_way = self.writes.0.clone().read_owned().await;
         let api = self.clone();
         let task = tokio::spawn(async move {
@@ -230,7 +232,10 @@ impl Api {
             api.exchange(&method, &path, content_type, body).await
         });
         let (code, body) = task.await.map_err(transport)??;
-        parse(code, &body)
+        parse(code, &body).map_err(|error| match secret {
+            Some(path) => error.redacted(redactor_for_secret(&path, sent)),
+            None => error,
+        })
     }
 
     /// `media_type` is that of `body`, or for a GET that of the answer.
@@ -276,6 +281,19 @@ impl Api {
         }
         request.body(Body::from(body)).map_err(transport)
     }
+}
+
+fn is_of_secrets(path: &str) -> bool {
+    matches!(*path.split('/').collect::<Vec<_>>(), ["", "api", "v1", "namespaces", _, "secrets", ..])
+}
+
+/// For the refusal of any write to a Secret. Admission may quote what was sent, and also what is there.
+fn redactor_for_secret(path: &str, sent: &Value) -> Redactor {
+    let mut secret = sent.as_object().cloned().unwrap_or_default();
+    secret.extend([("apiVersion".into(), "v1".into()), ("kind".into(), "Secret".into())]);
+    let mut redactor = Redactor::about([&Value::from(secret)]);
+    redactor.allow(path);
+    redactor
 }
 
 /// JSON that also reads the same as YAML, which is how the server parses an apply.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::{
     api::Reason,
     failure::{Failure, abridge},
+    redaction::{Redactor, SecretFields},
 };
 
 /// A failed request.
@@ -44,6 +45,25 @@ impl ApiError {
         Self::Refused { code, message, details: status.get_mut("details").map(Value::take).unwrap_or_default() }
     }
 
+    /// The error without any value that may be secret, if one of `objects` may hold one.
+    ///
+    /// They are what was sent and what was there: validation, admission and the field manager quote either.
+    #[must_use]
+    pub fn without_secrets_of<'a>(&self, objects: impl IntoIterator<Item = &'a Value> + Clone) -> Self {
+        match objects.clone().into_iter().any(|object| SecretFields::of(object).may_be_in(object)) {
+            true => self.redacted(Redactor::about(objects)),
+            false => self.clone(),
+        }
+    }
+
+    pub(super) fn redacted(&self, mut redactor: Redactor) -> Self {
+        let Self::Refused { code, message, details } = self else { return self.clone() };
+        // A cause may name a field that the object lacks. What stands in brackets is a key of the object's own.
+        let fields = self.causes().flat_map(|(_, field, _)| field.split(']'));
+        fields.for_each(|part| redactor.allow(part.split('[').next().unwrap_or_default()));
+        Self::Refused { code: *code, message: redactor.message(message), details: details.clone() }
+    }
+
     /// The HTTP status, if an answer came.
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -67,7 +87,7 @@ impl ApiError {
         matches!(self, Self::Refused { code: 404, details, .. } if details["kind"] == plural)
     }
 
-    /// The causes that the server lists, as reason, field and message.
+    /// The causes that the server lists, as reason, field and message. They may quote secrets, so they are not for showing.
     pub fn causes(&self) -> impl Iterator<Item = (&str, &str, &str)> {
         let causes = match self {
             Self::Refused { details, .. } => details["causes"].as_array(),

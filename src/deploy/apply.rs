@@ -1,8 +1,5 @@
 //! Writing one object: the rules of ownership, adoption and replacement.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
@@ -12,7 +9,7 @@ use super::{
     fields::{self, Paths},
     health,
     kapp::labels::{self, APP_LABEL},
-    order::{CRD, JOB, NAMESPACE, SECRET},
+    order::{CRD, JOB, NAMESPACE},
     owner::{self, Mark},
     plan::Planned,
     policy::Policy,
@@ -25,7 +22,7 @@ use crate::{
     },
     cluster::{ApiError, Resource},
     failure::Failure,
-    references::References,
+    redaction::SecretFields,
 };
 
 /// How often a write is decided again because the object changed under it.
@@ -108,7 +105,9 @@ impl Writer<'_> {
             match attempt {
                 Ok(Written::Ours(applied)) if self.first && live.is_some() => match self.adopt(applied).await {
                     Err(error) if error.is(409) => {}
-                    adopted => return adopted.map(Written::Ours).map_err(|error| self.setback(&error)),
+                    adopted => {
+                        return adopted.map(Written::Ours).map_err(|error| self.setback_over(&error, live.as_ref()));
+                    }
                 },
                 Ok(written) => return Ok(written),
                 Err(error) if error.is(409) => {}
@@ -124,6 +123,10 @@ impl Writer<'_> {
                 Err(error)
                     if live.is_some()
                         && (error.is_absence() || error.causes().any(|(_, field, _)| field == "metadata.uid")) => {}
+                // The object was applied without a read, and the refusal may quote one that is there.
+                Err(error) if live.is_none() && !self.needs_read() && matches!(error.code(), Some(400 | 403 | 422)) => {
+                    return Err(self.setback_over(&error, self.read().await.ok().flatten().as_ref()));
+                }
                 Err(error) => return Err(self.setback_over(&error, live.as_ref())),
             }
             *live = self.read().await?;
@@ -142,7 +145,7 @@ impl Writer<'_> {
             Ok(merged) => merged,
             // The write is refused likewise, and deals with that. What it then replaces is the render's alone.
             Err(error) if matches!(error.code(), Some(400..=428)) => return Ok(!error.is(422)),
-            Err(error) => return Err(self.setback(&error)),
+            Err(error) => return Err(self.setback_over(&error, Some(live))),
         };
         let alone = preexisting::alone(self.site, self.resource, &self.planned.key, self.desired(None)).await;
         Ok(preexisting::holds_more(&merged, alone.map_err(|error| self.setback(&error))?.as_ref()))
@@ -236,7 +239,8 @@ impl Writer<'_> {
 
     /// Marks the object without touching its content, so that its owner hands it over instead of deleting it.
     async fn claim(&self, live: &Value, mine: Option<Mark>) -> std::result::Result<(), ApiError> {
-        let mark = Mark { claim: true, ..self.mark(Some(live)) };
+        let secrets = mine.as_ref().map_or_else(|| SecretFields::of(live), |mine| mine.secrets.clone());
+        let mark = Mark { claim: true, secrets, ..self.mark(Some(live)) };
         if mine.as_ref() != Some(&mark) {
             let mut patch = json!({"metadata": preconditions(live)});
             self.site.owner.stamp(&mut patch, &mark);
@@ -378,10 +382,23 @@ impl Writer<'_> {
             [] => self.adopted || self.planned.key.group_kind() == NAMESPACE,
             marks => marks.iter().any(|mark| mark.adopted),
         });
+        let secrets = match &mine {
+            Some(mine) if mine.content == *content && !mine.claim => mine.secrets.clone(),
+            Some(mine) => self.planned.secrets().replacing(&mine.secrets),
+            None => self.planned.secrets().clone(),
+        };
         // Siblings that agree leave the mark alone, or each would undo the other's write.
         let member =
             mine.filter(|mine| mine.content == *content).map_or_else(|| self.site.member(), |mine| mine.member);
-        Mark { owner: owner.to_string(), content: content.clone(), member, claim: false, adopted, run: self.run.into() }
+        Mark {
+            owner: owner.to_string(),
+            content: content.clone(),
+            member,
+            claim: false,
+            adopted,
+            run: self.run.into(),
+            secrets,
+        }
     }
 
     /// The object to send. Given `live`, it applies only to that very state.
@@ -430,10 +447,9 @@ impl Writer<'_> {
     /// As [`Self::setback`], for a write over `live`.
     pub(super) fn setback_over(&self, error: &ApiError, live: Option<&Value>) -> Setback {
         let key = &self.planned.key;
-        let mut failure = error.failure(Reason::ApplyFailed, format!("{key} ({})", self.planned.origin()));
-        if key.group_kind() == SECRET {
-            failure.message = without_values(&failure.message, [&self.planned.object()].into_iter().chain(live));
-        }
+        let (said, shown) =
+            (error.to_string(), error.without_secrets_of([&self.desired(None)].into_iter().chain(live)));
+        let mut failure = shown.failure(Reason::ApplyFailed, format!("{key} ({})", self.planned.origin()));
         let unserved = error.is(404) && !error.is_absence();
         if unserved {
             self.site.api.forget(&self.resource.api_version);
@@ -451,7 +467,7 @@ impl Writer<'_> {
         ];
         let passing = unserved
             || matches!(error.code(), Some(429 | 502..=504))
-            || (awaited.iter().any(|sign| failure.message.contains(sign)) && !failure.message.contains("too large"));
+            || (awaited.iter().any(|sign| said.contains(sign)) && !said.contains("too large"));
         if passing { Setback::Passing(failure) } else { Setback::Lasting(failure) }
     }
 }
@@ -484,19 +500,4 @@ pub(super) fn is_immutable(error: &ApiError) -> bool {
         && error
             .causes()
             .any(|(_, field, message)| field != "metadata.uid" && SIGNS.iter().any(|sign| message.contains(sign)))
-}
-
-/// An admission policy may quote a Secret in its refusal.
-pub(super) fn without_values<'a>(message: &str, secrets: impl IntoIterator<Item = &'a Value>) -> String {
-    let known = References::new(Arc::new(BTreeMap::new()));
-    for encoded in secrets
-        .into_iter()
-        .filter_map(|secret| secret["data"].as_object())
-        .flatten()
-        .filter_map(|(_, value)| value.as_str())
-    {
-        known.conceal(encoded);
-        known.conceal(&String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()));
-    }
-    known.redact(message)
 }

@@ -1,6 +1,9 @@
 //! What a deploy or an uninstall would do, found by reads and server-side dry runs. It writes nothing.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use serde::Serialize;
@@ -31,6 +34,8 @@ use crate::{
     api::{DriftMode, Reason, keys::MANAGED_LABEL},
     cluster::{ApiError, ObjectKey},
     failure::{Failure, Result},
+    redaction::SecretFields,
+    references::Suppliers,
     template::merge,
 };
 
@@ -64,6 +69,8 @@ pub struct Difference {
     pub before: Value,
     /// The same afterwards. One that is created is as it was rendered.
     pub after: Value,
+    /// The keys and values of either that may be secret.
+    pub secrets: BTreeSet<String>,
     /// What else there is to know.
     pub note: Option<String>,
 }
@@ -130,6 +137,11 @@ impl Forecast {
     /// Whether a revision has been deployed here in full.
     pub fn is_installed(&self) -> bool {
         self.record.history.installed
+    }
+
+    /// What supplied the values and files of the latest render.
+    pub fn suppliers(&self) -> &Suppliers {
+        &self.record.history.suppliers
     }
 
     /// The latest revision, if it comes from `inputs`. The hub would keep it, with all that a chart has made up.
@@ -339,8 +351,12 @@ impl Trial<'_> {
         if live.as_ref().is_some_and(|live| fields::differences(live, &after).is_empty()) {
             return Ok(None);
         }
+        let fields = writer.planned.secrets();
+        let mut secrets = fields.secrets_in(&after);
+        secrets.extend(live.iter().flat_map(|live| SecretFields::of(live).union(fields).secrets_in(live)));
         Ok(Some(Difference {
             key: key.clone(),
+            secrets,
             effect,
             before: plain(live.unwrap_or_default()),
             after: plain(after),
@@ -377,7 +393,7 @@ impl Outlook {
 }
 
 fn bare(key: ObjectKey, effect: Effect, note: Option<String>) -> Difference {
-    Difference { key, effect, before: Value::Null, after: Value::Null, note }
+    Difference { key, effect, before: Value::Null, after: Value::Null, secrets: BTreeSet::new(), note }
 }
 
 /// `object` without what the server, hubcap and other tools keep on it. The latter may hold a Secret's values.

@@ -2,17 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    apply::without_values,
-    kapp::wait::WaitRule,
-    order::{JOB, SECRET},
-    revision::Outline,
-};
+use super::{kapp::wait::WaitRule, order::JOB, revision::Outline};
 use crate::{
     api::HealthCheck,
     cluster::Resource,
     expr::{Condition, Scope},
     failure::{Result, abridge},
+    redaction::{Redactor, SecretFields},
 };
 
 /// The state of one object.
@@ -83,8 +79,8 @@ pub(super) fn assess(object: &Value, checks: &[Check]) -> Health {
         return Health::Waiting(format!("generation {} has not been observed yet", object["metadata"]["generation"]));
     }
     if let Some(check) = check {
-        let secret = ((group, kind) == SECRET).then_some(object);
-        let failed = |error| Health::Failed(without_values(&format!("healthChecks: {error}"), secret));
+        let rules = [check.rule.ready.as_str(), check.rule.failed.as_deref().unwrap_or_default()];
+        let failed = |error| Health::Failed(redact(object, &format!("healthChecks: {error}"), &rules));
         return check.judge(object).unwrap_or_else(failed);
     }
     match (group, kind) {
@@ -158,13 +154,28 @@ pub(super) fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> 
 fn having(object: &Value, kind: &str, status: &str) -> Option<String> {
     let found = condition(object, kind)
         .filter(|found| found["status"] == status && !is_behind(&found["observedGeneration"], object));
-    found.map(describe)
+    found.map(|found| describe(object, found))
 }
 
-pub(super) fn describe(condition: &Value) -> String {
+/// `message` without any value that may be secret. A controller may also quote another object of the same render.
+fn redact(object: &Value, message: &str, public: &[&str]) -> String {
+    let fields = SecretFields::of(object);
+    if fields == SecretFields::None && !fields.may_be_in(object) {
+        return message.to_owned();
+    }
+    let mut redactor = Redactor::about([object]);
+    public.iter().for_each(|text| redactor.allow(text));
+    redactor.message(message)
+}
+
+/// One of the conditions of `object`, in words.
+pub(super) fn describe(object: &Value, condition: &Value) -> String {
     let state = format!("{} is {}", text(&condition["type"]), text(&condition["status"]));
-    let parts = [&state, text(&condition["reason"]), text(&condition["message"])];
-    abridge(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "), 600)
+    let parts = [text(&condition["reason"]), text(&condition["message"])];
+    // By convention a reason is a constant in camel case.
+    let constant = Some(parts[0]).filter(|reason| reason.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    let cause: String = parts.iter().filter(|part| !part.is_empty()).map(|part| format!(": {part}")).collect();
+    abridge(&(state + &redact(object, &abridge(&cause, 4000), constant.as_slice())), 600)
 }
 
 fn failed_if(object: &Value, kinds: &[&str]) -> Option<Health> {
@@ -184,7 +195,8 @@ fn all_true(object: &Value, kinds: &[&str]) -> Health {
         Some(found) if is_behind(&found["observedGeneration"], object) => {
             (false, format!("{kind} is for an older generation"))
         }
-        Some(found) => (found["status"] == "True", describe(found)),
+        Some(found) if found["status"] == "True" => (true, String::new()),
+        Some(found) => (false, describe(object, found)),
         None => (false, format!("it has no {kind} condition yet")),
     }))
 }

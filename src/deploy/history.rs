@@ -9,6 +9,7 @@ use super::{Options, kapp::labels::Heritage, output::Changes};
 use crate::{
     api::{Outcome, Reason, RevisionStatus},
     failure::{Failure, Result},
+    references::Suppliers,
 };
 
 /// Which revision of its AppSet an App is at, so that siblings can tell whose render is newer.
@@ -119,6 +120,9 @@ pub(super) struct History {
     pub sought: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heritage: Option<Arc<Heritage>>,
+    /// What supplied the values and files of the latest render.
+    #[serde(default, skip_serializing_if = "Suppliers::is_empty")]
+    pub suppliers: Suppliers,
 }
 
 impl History {

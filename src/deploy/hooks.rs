@@ -164,7 +164,7 @@ impl Hooks {
                 let gone = old["metadata"]["deletionTimestamp"].is_null()
                     && match site.api.delete(&writer.path(), &old["metadata"]).await {
                         Err(error) if error.is(409) => false,
-                        deleted => deleted.map_err(|error| writer.setback(&error))?,
+                        deleted => deleted.map_err(|error| writer.setback_over(&error, Some(old)))?,
                     };
                 if !gone {
                     return Ok(Health::Waiting("the one from an earlier run is being deleted".into()));
@@ -188,7 +188,8 @@ impl Hooks {
             site.owner.mark_on(live).is_some_and(|mark| mark.run == self.run) && is_disposable(site, planned, live)
         };
         if let Some(live) = live.filter(ours) {
-            site.api.delete(&resource.path(&key.namespace, &key.name), &live["metadata"]).await.map_err(failed)?;
+            let deleted = site.api.delete(&resource.path(&key.namespace, &key.name), &live["metadata"]).await;
+            deleted.map_err(|error| failed(error.without_secrets_of([&live])))?;
         }
         Ok(())
     }

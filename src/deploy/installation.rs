@@ -22,6 +22,7 @@ use crate::{
     cluster::{Inbox, Session},
     digest::Digest,
     failure::{Failure, Result, abridge},
+    references::Suppliers,
 };
 
 /// The result of fetching and templating.
@@ -35,6 +36,8 @@ pub struct Offer {
     pub revision: Option<Arc<Revision>>,
     /// For an AppSet's App, which revision of the set this is.
     pub stamp: Option<Stamp>,
+    /// What has supplied its values and files.
+    pub suppliers: Suppliers,
 }
 
 /// Where an installation stands after a step.
@@ -169,6 +172,11 @@ impl Installation {
             .then_some(&latest.inputs)
     }
 
+    /// What supplied the values and files of the latest render.
+    pub fn suppliers(&self) -> &Suppliers {
+        &self.record.history.suppliers
+    }
+
     /// Whether it works over `session`.
     pub fn uses(&self, session: &Arc<Session>) -> bool {
         Arc::ptr_eq(self.site.api.session(), session)
@@ -198,6 +206,7 @@ impl Installation {
         if let Some(content) = content.or_else(known) {
             history.admit(&offer.inputs, &content, &offer.source, now);
         }
+        history.suppliers = offer.suppliers;
         let same = |old: &Stamp, new: &Stamp| new.is_newer_than(old).is_none();
         if !history.stamp.as_ref().zip(offer.stamp.as_ref()).is_some_and(|(old, new)| same(old, new)) {
             history.stamp = offer.stamp.clone().map(|stamp| Stamp { time: now.as_millisecond(), ..stamp });
@@ -206,13 +215,7 @@ impl Installation {
     }
 
     /// Does all that can be done now. `None` means that there is no revision to deploy yet.
-    ///
-    /// `redact` hides secrets in an error that is kept on the target.
-    pub async fn step(
-        &mut self,
-        options: &Options,
-        redact: &(dyn Fn(&str) -> String + Sync),
-    ) -> Result<Option<Progress>> {
+    pub async fn step(&mut self, options: &Options) -> Result<Option<Progress>> {
         let rejudge = self.scrutiny.replace(options.scrutiny).is_some_and(|old| old != options.scrutiny);
         if let Some(active) = &mut self.active {
             if rejudge {
@@ -230,7 +233,7 @@ impl Installation {
                 (Pause::Replan, _) => self.outdated = true,
                 (Pause::RecordGone, _) => self.start_over(),
                 (Pause::Idle, verdict) => {
-                    if let Some(verdict) = self.conclude(verdict, options, redact).await? {
+                    if let Some(verdict) = self.conclude(verdict, options).await? {
                         break Some(refusal.map_or(verdict, Verdict::Failed));
                     }
                 }
@@ -350,12 +353,7 @@ impl Installation {
     }
 
     /// Applies the timeout, notes the outcome and prunes. `None` means that the revision has just been rejected.
-    async fn conclude(
-        &mut self,
-        verdict: Verdict,
-        options: &Options,
-        redact: &(dyn Fn(&str) -> String + Sync),
-    ) -> Result<Option<Verdict>> {
+    async fn conclude(&mut self, verdict: Verdict, options: &Options) -> Result<Option<Verdict>> {
         let Some(active) = &self.active else { return Ok(Some(verdict)) };
         // A server takes a moment to heed a CRD or a role that was just applied, so one refusal proves nothing.
         let (number, in_doubt) = (active.number, active.release.attempts() == 1);
@@ -387,7 +385,7 @@ impl Installation {
                 if may_roll_back && is_latest && (late || !in_doubt) {
                     entry.rejection = Some(Rejection {
                         judgement: options.judgement.clone(),
-                        error: abridge(&redact(&failure.message), 1500),
+                        error: abridge(&failure.message, 1500),
                     });
                     return Ok(None);
                 }
@@ -431,8 +429,8 @@ impl Installation {
             .drain(..)
             .filter(|entry| self.held.iter().any(|revision| revision.content == entry.content));
         let revisions = kept.map(|entry| super::history::Entry { parts: 0, ..entry }).collect();
-        let History { last, stamp, sought, heritage, .. } = old.history;
-        self.record.history = History { revisions, last, stamp, sought, heritage, ..History::default() };
+        let History { last, stamp, sought, heritage, suppliers, .. } = old.history;
+        self.record.history = History { revisions, last, stamp, sought, heritage, suppliers, ..History::default() };
         (self.active, self.unready_since) = (None, None);
     }
 

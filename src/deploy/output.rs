@@ -66,7 +66,6 @@ pub(super) fn inspection<'a>(objects: impl Iterator<Item = (&'a ObjectKey, &'a H
     objects.sort_by_key(|(key, health)| (**health == Health::Ready, *key));
     let mut text = String::new();
     for (key, health) in objects.iter().take(MOST_INSPECTED) {
-        // The cause is left to the conditions: it may quote a secret, which shortening would keep from being hidden.
         let state = match health {
             Health::Ready => "ok",
             Health::Waiting(_) => "ongoing",

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::{
     api::keys::{KEPT_ANNOTATION, MANAGED_LABEL, MARK_PREFIX},
     digest::Digest,
+    redaction::SecretFields,
 };
 
 const MANAGER_PREFIX: &str = "hubcap-";
@@ -108,6 +109,9 @@ pub(super) struct Mark {
     /// The run that a Helm hook belongs to.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub run: String,
+    /// Which of the object's fields are secret.
+    #[serde(skip_serializing_if = "SecretFields::is_unknown")]
+    pub secrets: SecretFields,
 }
 
 impl Mark {

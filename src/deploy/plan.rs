@@ -19,6 +19,7 @@ use crate::{
     api::Reason,
     cluster::{ObjectKey, Resource},
     failure::{Failure, Result},
+    redaction::SecretFields,
 };
 
 /// One object of a plan.
@@ -60,6 +61,10 @@ impl Planned {
 
     pub(super) fn origin(&self) -> &str {
         self.revision.origin(self.index)
+    }
+
+    pub(super) fn secrets(&self) -> &SecretFields {
+        self.revision.secrets(self.index)
     }
 
     pub(super) fn node(&self) -> Node<'_> {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     Nominee, REQUESTS_PER_APP, Site, Verdict,
-    apply::{RACES, without_values},
+    apply::RACES,
     data::{self, CLAIM, DataCheck, Uses},
     fate::{Fate, Found, Judge, find},
     health,
@@ -389,11 +389,8 @@ impl Turn<'_> {
                 Ok(is_done) => is_done,
                 Err(error) if error.is(409) || error.is_absence() => continue,
                 Err(error) => {
-                    let Failure { reason, message } = error.failure(Reason::DeleteFailed, format!("deleting {key}"));
-                    return Err(Failure::new(
-                        reason,
-                        without_values(&message, [live].into_iter().filter(|_| key.group_kind() == SECRET)),
-                    ));
+                    let error = error.without_secrets_of([live]);
+                    return Err(error.failure(Reason::DeleteFailed, format!("deleting {key}")));
                 }
             };
             let op = if fate == Fate::Delete { Op::Delete } else { Op::Orphan };

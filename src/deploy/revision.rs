@@ -23,6 +23,7 @@ use crate::{
     cluster::Resource,
     failure::{Failure, Result, abridge},
     manifest::{Manifest, is_kapp_config},
+    redaction::{Classification, Redactor, SecretFields},
 };
 
 const MOST_WARNINGS: usize = 15;
@@ -39,6 +40,9 @@ struct Contents {
     configs: Vec<(Arc<str>, Value)>,
     /// Where each object came from, and its JSON.
     objects: Vec<(Arc<str>, Box<RawValue>)>,
+    /// Each object's secret fields. Nothing is known of an object that has no entry.
+    #[serde(default)]
+    secrets: Vec<SecretFields>,
 }
 
 /// What planning needs of an object, so that the object itself can stay packed.
@@ -74,9 +78,18 @@ impl Revision {
     /// Checks and packs a render. This is CPU work in proportion to its size.
     pub fn new(manifests: Vec<Manifest>, helm: bool, options: &Options, key: &SealingKey) -> Result<Self> {
         let (mut objects, mut outlines, mut configs) = (Vec::new(), Vec::new(), Vec::new());
-        for Manifest { origin, mut object } in manifests {
+        let mut secrets = Vec::new();
+        for Manifest { origin, mut object, secrets: Classification { fields, .. } } in manifests {
             let name = format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]));
-            let invalid = |error| Failure::new(Reason::InvalidManifest, format!("{origin}: {name}: {error}"));
+            let redactor = fields.names_any().then(|| {
+                let mut redactor = Redactor::default();
+                redactor.learn(&object, &fields);
+                redactor
+            });
+            let invalid = |error: String| {
+                let error = redactor.as_ref().map(|redactor| redactor.message(&error)).unwrap_or(error);
+                Failure::new(Reason::InvalidManifest, format!("{origin}: {name}: {error}"))
+            };
             for mut found in config::documents(&object).map_err(invalid)? {
                 drop_nulls(&mut found, 0).map_err(invalid)?;
                 configs.push((origin.clone(), found));
@@ -91,13 +104,15 @@ impl Revision {
             let packed = serde_json::value::to_raw_value(&object).map_err(|error| invalid(error.to_string()))?;
             outlines.push(outline(object, helm, key).map_err(invalid)?);
             objects.push((origin, packed));
+            secrets.push(fields);
         }
         if outlines.is_empty() && !options.allow_empty {
             let message = "the render holds no objects, so nothing is changed; to remove everything, \
                            add --dangerous-allow-empty-list-of-resources=true to deploy[0].kapp.rawOptions";
             return Err(Failure::new(Reason::EmptyRender, message));
         }
-        let contents = Contents { placement: options.placement.clone(), helm, patch: options.patch, configs, objects };
+        let contents =
+            Contents { placement: options.placement.clone(), helm, patch: options.patch, configs, objects, secrets };
         Self::assemble(contents, outlines, key)
     }
 
@@ -153,6 +168,10 @@ impl Revision {
 
     pub(super) fn origin(&self, index: usize) -> &str {
         &self.contents.objects[index].0
+    }
+
+    pub(super) fn secrets(&self, index: usize) -> &SecretFields {
+        self.contents.secrets.get(index).unwrap_or(&SecretFields::Unknown)
     }
 
     pub(super) fn object(&self, index: usize) -> Value {
@@ -300,7 +319,7 @@ mod tests {
     use crate::api::AppSpec;
 
     fn revision(object: Value) -> Result<Revision> {
-        let manifests = vec![Manifest { origin: "a.yml, line 1".into(), object }];
+        let manifests = vec![Manifest { origin: "a.yml, line 1".into(), object, secrets: Default::default() }];
         Revision::new(manifests, false, &Options::new(&AppSpec::default()).unwrap(), &SealingKey::new(&[0; 32]))
     }
 

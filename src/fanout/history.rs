@@ -7,6 +7,7 @@ use crate::{
     api::{Outcome, Reason},
     digest::Digest,
     failure::{Failure, Result, abridge},
+    references::Suppliers,
 };
 
 /// What an AppSet remembers. `docs/record.md` has the format.
@@ -21,6 +22,9 @@ pub struct Ledger {
     pub position: Position,
     /// The uninstalls of the last minutes, and those that wait.
     pub removals: Removals,
+    /// The variants' ConfigMaps that had keys when they were last read.
+    #[serde(skip_serializing_if = "Suppliers::is_empty")]
+    pub suppliers: Suppliers,
 }
 
 /// All that a set's Apps are made from, but for their clusters.

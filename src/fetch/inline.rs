@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::fetch::Inline,
     failure::Result,
-    references::{DataKind, References},
+    references::{DataKind, References, SecretForm},
 };
 
 /// The files of `paths`, then of each of `pathsFrom`. A later file replaces an earlier one.
@@ -26,8 +26,14 @@ pub async fn inline_files(inline: &Inline, references: &References) -> Result<Fi
         };
         let folder = confine(object.directory_path.as_deref().unwrap_or_default())
             .map_err(|failure| failure.at(format_args!("pathsFrom[{index}].directoryPath")))?;
-        for (key, content) in references.required(kind, &object.name).await?.iter() {
-            files.push((join(&folder, &file_name(key)?), Bytes::from(content.clone())));
+        for (key, content) in references.supplier(kind, &object.name, false).await?.iter() {
+            let content = Bytes::from(content.clone());
+            match kind {
+                DataKind::Secret => references.note_secret(content.clone(), SecretForm::of_file(key)),
+                DataKind::ConfigMap => references.note_public(content.clone()),
+            }
+            references.note_public(key.clone());
+            files.push((join(&folder, &file_name(key)?), content));
         }
     }
     let files = Files::from_iter(files);

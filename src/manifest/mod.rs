@@ -22,6 +22,7 @@ pub use lines::Lines;
 use crate::{
     api::Reason,
     failure::{Failure, Result},
+    redaction::Classification,
 };
 
 /// One Kubernetes object, with a string `apiVersion`, `kind` and `metadata.name`.
@@ -31,6 +32,8 @@ pub struct Manifest {
     pub origin: Arc<str>,
     /// The object.
     pub object: Value,
+    /// Which of its fields are secret, once a render has found that out.
+    pub secrets: Classification,
 }
 
 impl Manifest {
@@ -141,7 +144,7 @@ fn flatten(origin: Arc<str>, mut object: Value, found: &mut Vec<Manifest>) -> Re
         return refuse(format!("there are more than {MAX_DOCUMENTS} objects"));
     }
     drop_nulls(&mut object);
-    found.push(Manifest { origin, object });
+    found.push(Manifest { origin, object, secrets: Classification::default() });
     Ok(())
 }
 

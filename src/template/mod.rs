@@ -19,6 +19,7 @@ mod memo;
 mod plan;
 mod renderer;
 mod run;
+mod secrets;
 mod sops;
 mod stream;
 mod values;

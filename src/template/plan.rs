@@ -1,6 +1,8 @@
 //! An App's steps, checked and with their inputs read.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
+
+use serde_json::{Value, json};
 
 use super::{
     Context, blocking,
@@ -12,6 +14,7 @@ use super::{
     kbld::Kbld,
     kustomize::Kustomize,
     run::Run,
+    secrets::Provenance,
     sops::Sops,
     stream::{self, Document, Input},
     values::Layers,
@@ -29,6 +32,8 @@ use crate::{
 /// Everything that a render needs.
 pub struct Plan {
     steps: Vec<Step>,
+    /// The App's steps and inline values, which are not secret.
+    spec: Value,
     files: Files,
     context: Context,
     digest: Digest,
@@ -98,7 +103,8 @@ impl Plan {
         if steps.iter().any(Step::may_read_any_file) {
             digest.add(files.digest());
         }
-        Ok(Self { steps, files, context, digest: digest.finish() })
+        let spec = json!([spec.template, spec.values, spec.values_from]);
+        Ok(Self { steps, spec, files, context, digest: digest.finish() })
     }
 
     /// Names the inputs that call for a new render when they change. It is the same after a restart.
@@ -117,6 +123,10 @@ impl Plan {
     pub(super) async fn sharing_key(&self) -> Result<Option<Digest>> {
         let mut key = Hasher::default();
         key.add(self.digest).add_json(&self.context.metadata["namespace"]);
+        // The same values are secret if they come from a Secret, and not if they come from a ConfigMap.
+        let secrets: BTreeSet<_> =
+            self.context.references.inputs().secret.iter().map(|(text, _)| Digest::of([text]).to_string()).collect();
+        key.add_json(&secrets);
         let mut reads_apis = false;
         for step in &self.steps {
             reads_apis |= match step {
@@ -145,16 +155,35 @@ impl Plan {
 
     /// Runs the steps, giving each tool `deadline`.
     pub(super) async fn run(self, deadline: Duration) -> Result<Vec<Manifest>> {
-        let references = self.context.references.clone();
+        let Context { references, variables, metadata, release_name, namespace, kubernetes_version, .. } =
+            &self.context;
+        let spec = json!([self.spec, variables, metadata, release_name, namespace, kubernetes_version]);
+        let (references, files) = (references.clone(), self.files.clone());
         let mut run = Run { files: self.files, stream: None, context: self.context, deadline };
-        let rendered = async {
-            for (index, step) in self.steps.into_iter().enumerate() {
-                let place = place(index, step.name());
-                run.stream = step.run(&mut run).await.map_err(|failure| failure.at(place))?;
+        let mut ran = Ok(());
+        for (index, step) in self.steps.into_iter().enumerate() {
+            let (place, decrypts) = (place(index, step.name()), step.decrypts());
+            match step.run(&mut run).await {
+                Ok(stream) => run.stream = stream,
+                Err(Failure { reason, message }) => {
+                    let failure = Failure::new(reason, references.redact(&message));
+                    // A step that decrypts is given credentials and ciphertext, and no secret value.
+                    if decrypts {
+                        return Err(failure.at(place));
+                    }
+                    ran = Err((failure, place));
+                    break;
+                }
             }
-            blocking(|| stream::into_manifests(run.stream.unwrap_or_default())).await
-        };
-        rendered.await.map_err(|failure| Failure::new(failure.reason, references.redact(&failure.message)))
+        }
+        let provenance = Provenance { spec, files, inputs: references.inputs().clone() };
+        blocking(move || {
+            ran.map_err(|(failure, place)| provenance.redact(failure).at(place))?;
+            let manifests = stream::into_manifests(run.stream.unwrap_or_default());
+            let mut manifests = manifests.map_err(|failure| provenance.redact(failure))?;
+            provenance.classify(&mut manifests).map(|()| manifests)
+        })
+        .await
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     digest::Digest,
     failure::{Failure, Result},
     manifest::{self, MAX_DEPTH, describe},
-    references::DataKind,
+    references::{DataKind, SecretForm},
 };
 
 /// Merges `over` into `base`: maps key by key, and anything else by replacing it.
@@ -147,18 +147,17 @@ async fn object_layers(
     context: &Context,
 ) -> Result<Vec<Layer>> {
     let references = &context.references;
-    let data = match entry.optional {
-        true => references.optional(kind, name).await?.unwrap_or_default(),
-        false => references.required(kind, name).await?,
-    };
+    let data = references.supplier(kind, name, entry.optional).await?;
     if let Some(key) = entry.key.as_ref().filter(|key| !entry.optional && !data.contains_key(*key)) {
         return Err(Failure::new(Reason::ReferenceNotFound, format!("{kind:?} {name} has no key {key}")));
     }
     let mut layers = Vec::new();
     for (key, content) in data.iter().filter(|(key, _)| entry.key.as_ref().is_none_or(|wanted| wanted == *key)) {
         let values = read(content, &format!("{kind:?} {name}, key {key}"), at)?;
-        if kind == DataKind::Secret {
-            values.values().for_each(|value| references.conceal_values(value));
+        match (kind, at) {
+            (DataKind::Secret, Some(_)) => references.note_secret(content.clone(), SecretForm::Text),
+            (DataKind::Secret, None) => references.note_secret(content.clone(), SecretForm::Documents),
+            (DataKind::ConfigMap, _) => references.note_public(content.clone()),
         }
         layers.push(Layer::Known(values.into()));
     }

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    blocking,
     encrypted::{self, Encrypted, Search, secret_text},
     failed, invalid,
     plan::Setup,
@@ -19,8 +18,7 @@ use crate::{
     api::template,
     failure::{Result, abridge},
     fetch::Http,
-    manifest,
-    references::References,
+    references::{References, SecretForm},
 };
 
 /// Vault's own default limit for a request.
@@ -82,16 +80,10 @@ impl Vault {
                 decrypted?
             }
         };
-        let files = run.files.clone();
-        run.files = blocking(move || {
-            for (_, plain) in &decrypted {
-                references.conceal(&String::from_utf8_lossy(plain));
-                let documents = manifest::documents(plain, "").unwrap_or_default();
-                documents.iter().for_each(|(_, document)| references.conceal_values(document));
-            }
-            Ok(encrypted::replace(&files, decrypted))
-        })
-        .await?;
+        for (file, plain) in &decrypted {
+            references.note_secret(plain.clone(), SecretForm::of_file(&file.plain_name));
+        }
+        run.files = encrypted::replace(&run.files, decrypted);
         Ok(())
     }
 }

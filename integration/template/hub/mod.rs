@@ -5,6 +5,7 @@ mod examples;
 mod helm;
 mod hooks;
 mod identity;
+mod secrets;
 mod tools;
 
 use base64::{Engine, prelude::BASE64_STANDARD};

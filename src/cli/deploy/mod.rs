@@ -2,6 +2,7 @@
 
 mod apply;
 mod departures;
+mod secrets;
 mod shortcuts;
 mod values;
 
@@ -39,6 +40,9 @@ pub(super) struct Args {
     /// Change nothing. With `server`, the hub checks the resources
     #[arg(long, value_name = "WHERE", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
     dry_run: Option<DryRun>,
+    /// With --dry-run and -o, print the values of Secrets
+    #[arg(long, requires = "dry_run")]
+    show_secrets: bool,
     /// Deploy Apps straight to the current cluster, which needs no hub and no CRDs
     #[arg(long, conflicts_with_all = ["dry_run", "clusters", "cluster", "output", "timeout", "wait"])]
     local: bool,
@@ -145,6 +149,9 @@ impl Args {
             let is_ours = is_served(object) && object["kind"] != "AppDefinition";
             if is_ours && object["metadata"]["namespace"].is_null() {
                 self.hub.namespace.iter().for_each(|name| object["metadata"]["namespace"] = name.as_str().into());
+            }
+            if !self.show_secrets {
+                secrets::mask(object);
             }
             let (kind, name) = (text(&object["kind"]).to_lowercase(), text(&object["metadata"]["name"]));
             if self.wait.output.is_none() {

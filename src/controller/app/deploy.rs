@@ -159,7 +159,7 @@ impl Worker {
         self.open(&place, &site).await?;
 
         let period = spec.sync_period();
-        self.source.collect(&notebook, period);
+        self.source.collect(period);
         let namespace = spec.default_namespace.as_ref().unwrap_or(&site.namespace);
         let obstacle = self.dependencies.obstacle(&hub, app, &place.cluster, namespace);
         if matches!(obstacle, Some(Obstacle::Uncopied(_))) && self.source.offer.is_some() {
@@ -176,8 +176,7 @@ impl Worker {
                 Err(failure) => self.source.fail(failure, period),
             }
         }
-        let redact = |text: &str| notebook.redact(text);
-        let progress = METRICS.stage("deploy", Box::pin(installation.step(options, &redact))).await?;
+        let progress = METRICS.stage("deploy", Box::pin(installation.step(options))).await?;
         let taken = self.source.offer.is_none() && self.source.last.as_ref().is_some_and(|last| last.failure.is_none());
         if taken && !self.source.is_busy() && options.pinned.is_none() && installation.known_inputs(options).is_none() {
             // The stored revision did not open.
@@ -279,6 +278,7 @@ impl Worker {
             namespace: spec.default_namespace.clone().unwrap_or_else(|| site.namespace.clone()),
             api: site.api.clone(),
             known: installation.known_inputs(options).map(str::to_owned),
+            suppliers: installation.suppliers().clone(),
             upgrade: installation.is_installed(),
         };
         self.source.start_if_due(&self.hub, order);

@@ -234,7 +234,7 @@ async fn publish(publisher: &mut Publisher<AppStatus>, notebook: &Notebook, app:
     let previous = publisher.current(&app.meta, &app.status);
     // An App with `context` has no sources of its own to check.
     let is_answer = !report.interim && !app.spec.as_ref().is_ok_and(|spec| !spec.context.is_empty());
-    let mut status = report.status(previous, app.meta.generation, |text| notebook.redact(text));
+    let mut status = report.status(previous, app.meta.generation);
     status.observed_sync = if is_answer { &app.sync } else { &previous.observed_sync }.clone();
     status.observed_digest = app.member.as_ref().map(|member| member.digest.clone());
     status.shard = notebook.hub.shard;

@@ -18,7 +18,6 @@ use crate::{
     },
     deploy::{self, Clearance, Holder, Nominee, Sibling, Site},
     failure::Result,
-    references::References,
 };
 
 /// What one App keeps on the hub besides its status.
@@ -29,22 +28,13 @@ pub(super) struct Notebook {
     pub writes: Writes,
     /// The places as last written, and the resourceVersion before which the cache does not know of them.
     written: Mutex<Option<(u64, Vec<Place>)>>,
-    /// What the App's last render read, for hiding secrets in what it says.
-    pub references: Mutex<Option<References>>,
     /// Whether it has failed, and has not been ready since.
     pub is_ailing: AtomicBool,
 }
 
 impl Notebook {
     pub(super) fn new(hub: Arc<Hub>, meta: Meta) -> Arc<Self> {
-        Arc::new(Self {
-            hub,
-            meta,
-            writes: Writes::default(),
-            written: Mutex::default(),
-            references: Mutex::default(),
-            is_ailing: false.into(),
-        })
+        Arc::new(Self { hub, meta, writes: Writes::default(), written: Mutex::default(), is_ailing: false.into() })
     }
 
     pub(super) fn app(&self) -> Option<Arc<StoredApp>> {
@@ -111,10 +101,6 @@ impl Notebook {
         Ok(())
     }
 
-    pub(super) fn redact(&self, text: &str) -> String {
-        self.references.lock().as_ref().map_or_else(|| text.to_owned(), |references| references.redact(text))
-    }
-
     /// This hub, as the writer of the App's records. A generated App is as old as its AppSet, which may make it again.
     pub(super) fn holder(&self) -> Holder {
         let app = self.app();
@@ -145,7 +131,7 @@ impl Notebook {
     }
 
     pub(super) fn warn(&self, reason: &str, message: &str) {
-        self.hub.events.record(Kind::App, &self.meta, true, reason, &self.redact(message));
+        self.hub.events.record(Kind::App, &self.meta, true, reason, message);
     }
 
     /// The other Apps of the AppSet that `place` belongs to.

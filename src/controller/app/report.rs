@@ -70,17 +70,11 @@ impl Report {
     }
 
     /// The status to write. What has not changed since `previous` keeps its times.
-    pub(super) fn status(self, previous: &AppStatus, generation: i64, redact: impl Fn(&str) -> String) -> AppStatus {
-        let hide = |failure: &Failure| Failure::new(failure.reason, redact(&abridge(&failure.message, 256 << 10)));
-        let state = match &self.state {
-            State::Failed(failure) => State::Failed(hide(failure)),
-            State::DeleteFailed(failure) => State::DeleteFailed(hide(failure)),
-            State::Working(reason, message) => State::Working(*reason, redact(message)),
-            other => other.clone(),
-        };
+    pub(super) fn status(self, previous: &AppStatus, generation: i64) -> AppStatus {
+        let state = self.state.clone();
         let drift = self.progress.as_ref().map(|progress| progress.drift.clone()).unwrap_or_default();
         let extra = [("Drifted", drift.drifted), ("PersistentDrift", drift.persistent)];
-        let extra: Vec<_> = extra.into_iter().filter_map(|(kind, message)| Some((kind, redact(&message?)))).collect();
+        let extra: Vec<_> = extra.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect();
         let summary = summarize(&previous.summary, generation, &state, &extra);
         if state == State::Paused {
             return AppStatus { summary, ..previous.clone() };
@@ -94,7 +88,7 @@ impl Report {
             kept: previous.kept.clone(),
             objects_digest: previous.objects_digest.clone(),
             pending_removal: self.held,
-            warnings: self.warnings.iter().map(|warning| abridge(&redact(warning), 1000)).collect(),
+            warnings: self.warnings.iter().map(|warning| abridge(warning, 1000)).collect(),
             ..AppStatus::default()
         };
         let mut changes = None;
@@ -108,16 +102,16 @@ impl Report {
             if progress.applied || conflicts {
                 status.objects_digest = Some(progress.objects_digest);
             }
-            changes = Some(output(previous.deploy.as_ref(), redact(&progress.changes)));
+            changes = Some(progress.changes);
             status.inspect = progress.inspection.map(|objects| {
                 let earlier = previous.inspect.as_ref();
-                let begun = StageStatus { stdout: Some(output(earlier, redact(&objects))), ..StageStatus::default() };
+                let begun = StageStatus { stdout: Some(objects), ..StageStatus::default() };
                 stage(earlier, &begun, (Some(0), None))
             });
         }
         let same_revision = status.revision == previous.revision;
         let outcome = |failure: Option<&Failure>| {
-            (Some(i32::from(failure.is_some())), failure.map(|failure| abridge(&hide(failure).message, 1000)))
+            (Some(i32::from(failure.is_some())), failure.map(|failure| abridge(&failure.message, 1000)))
         };
 
         if let Some(Attempt { started, sources, failure }) = self.attempt {
@@ -167,41 +161,5 @@ fn stage(
             earlier.clone()
         }
         _ => StageStatus { updated_at: Some(status::now()), exit_code, error, ..begun.clone() },
-    }
-}
-
-/// `text`, or the earlier output if that is the same with more of it hidden.
-///
-/// A restarted hub does not render, so it does not know the secrets that only a render reads.
-fn output(earlier: Option<&StageStatus>, text: String) -> String {
-    let covers = |(old, new): (&str, &str)| {
-        let Some((first, rest)) = old.split_once("***") else { return old == new };
-        let (middle, last) = rest.rsplit_once("***").unwrap_or(("", rest));
-        let inner = new.strip_prefix(first).and_then(|inner| inner.strip_suffix(last));
-        inner
-            .and_then(|inner| middle.split("***").try_fold(inner, |inner, part| Some(inner.split_once(part)?.1)))
-            .is_some()
-    };
-    match earlier.and_then(|earlier| earlier.stdout.as_ref()) {
-        Some(old) if old.lines().count() == text.lines().count() && old.lines().zip(text.lines()).all(covers) => {
-            old.clone()
-        }
-        _ => text,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_was_hidden_in_an_output_stays_hidden() {
-        let old = "create  Secret ***/***-db\nOp: 1 create";
-        let earlier = StageStatus { stdout: Some(old.into()), ..StageStatus::default() };
-        assert_eq!(output(Some(&earlier), "create  Secret shop/shop-db\nOp: 1 create".into()), old);
-        for news in ["update  Secret shop/shop-db\nOp: 1 create", "create  Secret shop/shop-db\nOp: 2 create", "Op: 0"]
-        {
-            assert_eq!(output(Some(&earlier), news.into()), news);
-        }
     }
 }

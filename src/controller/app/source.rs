@@ -11,10 +11,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{
-    inputs::{Destination, inputs_of},
-    notebook::Notebook,
-};
+use super::inputs::{Destination, inputs_of};
 use crate::{
     api::{AppSpec, Reason},
     cluster::Api,
@@ -29,7 +26,7 @@ use crate::{
     failure::{Failure, Result, abridge},
     fanout::Cluster,
     metrics::METRICS,
-    references::References,
+    references::{References, Suppliers},
     retry::Backoff,
     template,
 };
@@ -45,6 +42,8 @@ pub(super) struct Order {
     pub api: Api,
     /// The inputs whose render the target already has.
     pub known: Option<String>,
+    /// What supplied the values and files of that render.
+    pub suppliers: Suppliers,
     pub upgrade: bool,
 }
 
@@ -65,7 +64,6 @@ struct Finished {
 
 struct Job {
     started: Time,
-    references: References,
     result: oneshot::Receiver<Finished>,
     _task: AbortOnDropHandle<()>,
 }
@@ -130,10 +128,9 @@ impl Source {
     }
 
     /// Takes in the result of a job that has ended.
-    pub(super) fn collect(&mut self, notebook: &Notebook, period: Duration) {
+    pub(super) fn collect(&mut self, period: Duration) {
         let Some(job) = &mut self.job else { return };
         let Ok(Finished { sources, checked, offer }) = job.result.try_recv() else { return };
-        *notebook.references.lock() = Some(job.references.clone());
         self.last = Some(Attempt { started: job.started.clone(), sources, failure: None });
         self.job = None;
         // Counting from the check, which Apps share, keeps them in step for the next one.
@@ -185,11 +182,10 @@ impl Source {
         let max_age = self.retrying_after.map_or(order.spec.sync_period(), |delay| delay / 2);
 
         let reads = Reads::new(hub, &app.meta.namespace, &self.wake);
-        let references = References::new(reads.clone());
         let (sender, result) = oneshot::channel();
-        let (hub, wake, job) = (hub.clone(), self.wake.clone(), (reads.clone(), references.clone()));
+        let (hub, wake, job) = (hub.clone(), self.wake.clone(), reads.clone());
         let task = async move {
-            let work = run(&hub, order, job.0, job.1, max_age.min(edited.elapsed()));
+            let work = run(&hub, order, job, max_age.min(edited.elapsed()));
             let mut finished = std::panic::AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Finished {
                 sources: None,
                 checked: Instant::now(),
@@ -206,11 +202,12 @@ impl Source {
         };
         let task = AbortOnDropHandle::new(tokio::spawn(Box::pin(task).in_current_span()));
         (self.trigger, self.reads) = (Some(trigger), Some(reads));
-        self.job = Some(Job { started: status::now(), references, result, _task: task });
+        self.job = Some(Job { started: status::now(), result, _task: task });
     }
 }
 
-async fn run(hub: &Hub, order: Order, reads: Arc<Reads>, references: References, max_age: Duration) -> Finished {
+async fn run(hub: &Hub, order: Order, reads: Arc<Reads>, max_age: Duration) -> Finished {
+    let references = References::new(reads.clone());
     let fetch = async {
         let network = reads.network().await?;
         Ok::<_, Failure>((hub.fetcher.fetch(&order.spec.fetch, &references, &network, max_age).await?, network))
@@ -220,13 +217,14 @@ async fn run(hub: &Hub, order: Order, reads: Arc<Reads>, references: References,
         Err(failure) => return Finished { sources: None, checked: Instant::now(), offer: Err(failure) },
     };
 
-    let Order { app, spec, options, cluster, namespace, api, known, upgrade } = order;
+    let Order { app, spec, options, cluster, namespace, api, known, suppliers, upgrade } = order;
     let (member, files) = (app.member.as_ref(), fetched.files.digest());
     let (version, target) = (api.session().version().into(), Arc::new(Target(api)));
     let destination = Destination { cluster: &cluster, namespace, target, version, upgrade };
-    let context = destination.context(&app, &spec, references, network);
+    let context = destination.context(&app, &spec, references.clone(), network);
     let render = async {
         let plan = template::prepare(&spec, fetched.files, context).await?;
+        let suppliers = references.suppliers(&suppliers)?;
         let inputs = inputs_of(&plan, &options, &hub.key);
         // A Cluster's status changes all the time, and that is no new revision.
         let facts = Cluster { object: None, ..cluster }.variables("", None, None);
@@ -245,7 +243,7 @@ async fn run(hub: &Hub, order: Order, reads: Arc<Reads>, references: References,
             let packed = tokio::task::spawn_blocking(move || Revision::new(manifests, helm, &options, &key)).await;
             revision = Some(Arc::new(packed.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))??));
         }
-        Ok(Offer { inputs, source: abridge(&fetched.sources.join(", "), 500), revision, stamp })
+        Ok(Offer { inputs, source: abridge(&fetched.sources.join(", "), 500), revision, stamp, suppliers })
     };
     let offer = render.await;
     Finished { sources: Some(fetched.sources), checked: fetched.checked, offer }

@@ -266,6 +266,7 @@ impl Worker {
     ) -> Result<Option<Offers>> {
         let (hub, spec, now) = (self.hub.clone(), set.spec, Timestamp::now().as_millisecond());
         let recipe = self.recipes.current(&hub, &stored.meta, spec).await?;
+        ledger.suppliers = ledger.suppliers.after(self.recipes.config_maps())?;
         let is_whole = self.open_revisions(stored, ledger, arriving).await?;
         let has_arrived = !arriving || (is_whole && self.archive.is_stored());
         if hands_out_revisions(spec) && !has_arrived {

@@ -37,11 +37,20 @@ impl Prepared {
     }
 }
 
-/// The last recipe, and the generation and resourceVersions that it was made from.
 #[derive(Default)]
-pub(super) struct Recipes(Option<(i64, Vec<Vec<u64>>, Arc<Prepared>)>);
+pub(super) struct Recipes {
+    /// The last recipe, and the generation and resourceVersions that it was made from.
+    last: Option<(i64, Vec<Vec<u64>>, Arc<Prepared>)>,
+    /// The names of its ConfigMaps, and whether each has keys.
+    config_maps: Vec<(String, bool)>,
+}
 
 impl Recipes {
+    /// The ConfigMaps of the current recipe's variants, and whether each has keys.
+    pub(super) fn config_maps(&self) -> impl Iterator<Item = (DataKind, String, bool)> {
+        self.config_maps.iter().map(|(name, has_keys)| (DataKind::ConfigMap, name.clone(), *has_keys))
+    }
+
     pub(super) async fn current(&mut self, hub: &Hub, set: &Meta, spec: &AppSetSpec) -> Result<Arc<Prepared>> {
         let selected: Vec<Vec<_>> = (spec.variants.iter().flatten())
             .map(|source| {
@@ -52,7 +61,7 @@ impl Recipes {
         let versions: Vec<Vec<_>> =
             selected.iter().map(|maps| maps.iter().map(|map| map.meta.version).collect()).collect();
         if let Some((.., recipe)) =
-            self.0.as_ref().filter(|(generation, old, _)| (*generation, old) == (set.generation, &versions))
+            self.last.as_ref().filter(|(generation, old, _)| (*generation, old) == (set.generation, &versions))
         {
             return Ok(recipe.clone());
         }
@@ -67,8 +76,10 @@ impl Recipes {
             }
             config_maps.push(found);
         }
+        let read = config_maps.iter().flatten().map(|(name, values)| (name.clone(), !values.is_empty())).collect();
         let recipe = Prepared::new(Recipe::new(spec, config_maps)?);
-        self.0 = Some((set.generation, versions, recipe.clone()));
+        self.config_maps = read;
+        self.last = Some((set.generation, versions, recipe.clone()));
         Ok(recipe)
     }
 }

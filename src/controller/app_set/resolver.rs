@@ -118,6 +118,19 @@ impl Resolver {
         }
     }
 
+    /// The Secret or ConfigMap of `need`, if it has no keys now and had some when it was `pinned`.
+    pub(super) fn emptied<'a>(&self, need: &'a Need, pinned: Option<&str>) -> Option<(DataKind, &'a str)> {
+        match (&need.input, self.probes.get(need)?) {
+            // A copy's name stands for its content, so a copy of another name was not empty.
+            (Input::Data { kind, name, .. }, Probe::Data { pin: Ok(pin), copy: Some((_, data)), .. })
+                if data.is_empty() && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) =>
+            {
+                Some((*kind, name))
+            }
+            _ => None,
+        }
+    }
+
     /// The copies that the Secrets and ConfigMaps would have now, by name.
     pub(super) fn copies(&self) -> impl Iterator<Item = (&str, &Copy)> {
         self.probes.values().filter_map(|probe| match probe {

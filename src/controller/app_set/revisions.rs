@@ -18,7 +18,7 @@ use crate::{
     digest::Hasher,
     failure::{Failure, Result},
     fanout::{Edition, Entry, Ledger, Mode, Revision, Set, state_name},
-    references::DataKind,
+    references::{DataKind, lost_keys},
 };
 
 const DEFAULT_HISTORY: u32 = 3;
@@ -185,7 +185,21 @@ impl Worker {
         self.fleet.expand(set, recipe, self.hub.max_apps_per_set).await?;
         let needs = self.fleet.needs(recipe);
         self.resolver.ask(stored, &ledger.seed, &needs).await?;
-        let found: Vec<_> = needs.iter().map(|need| self.resolver.get(need)).collect();
+        let latest = ledger.history.entries.last().map(|entry| &self.shelf[&entry.secret].revision);
+        let mut found = Vec::new();
+        for need in &needs {
+            found.push(match self.resolver.emptied(need, latest.and_then(|latest| latest.pins.get(need))) {
+                // Each App that follows its inputs notices this too, but a new App would take it for a placeholder.
+                // So the set stops, unless the name comes from an expression and so concerns only some targets.
+                Some((kind, name))
+                    if !hands_out_revisions(set.spec) && recipe.recipe.mentions(&format!("\"{name}\"")) =>
+                {
+                    return Err(lost_keys(kind, name));
+                }
+                Some((kind, name)) => Some(Err(lost_keys(kind, name))),
+                None => self.resolver.get(need),
+            });
+        }
         offers.resolving = found.contains(&None);
         offers.problem = found.iter().flatten().find_map(|pin| pin.clone().err());
         let inputs: Vec<_> = needs
@@ -193,7 +207,6 @@ impl Worker {
             .zip(&found)
             .map(|(need, pin)| (&**need, pin.as_ref().and_then(|pin| pin.as_deref().ok())))
             .collect();
-        let latest = ledger.history.entries.last().map(|entry| &self.shelf[&entry.secret].revision);
         if let Some(revision) = Revision::after(latest, &recipe.recipe, &inputs).filter(|_| !offers.resolving) {
             let source = revision.describe();
             let secret = self.shelve(set, &ledger.seed, Opened { revision, recipe: recipe.clone() });

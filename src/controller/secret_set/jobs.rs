@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    objects::{Owner, Secret, data_of, redact, version_of},
+    objects::{Owner, Secret, version_of},
     sight::Scene,
     source::Content,
 };
@@ -45,15 +45,6 @@ impl Object {
     }
 
     /// Reads the Secret that is there now. The rights to list it, or to get it, will do.
-    async fn read(&self, api: &Api) -> Result<Value, ApiError> {
-        let Self { kind, namespace, name } = self;
-        let list = format!("{}?fieldSelector=metadata.name%3D{name}", kind.resource().collection(namespace));
-        match api.get_json(&list).await {
-            Ok(list) => Ok(list["items"][0].clone()),
-            Err(_) => api.get(&kind.resource(), namespace, name).await.map(Option::unwrap_or_default),
-        }
-    }
-
     /// The resourceVersion up to which `scene` knows of it. `None` if it is out of sight.
     fn horizon(&self, scene: &Scene) -> Option<u64> {
         match self.kind {
@@ -111,27 +102,14 @@ impl Step {
         written.map(|object| Some(version_of(&object)))
     }
 
-    async fn failure(&self, api: &Api, object: &Object, error: &ApiError) -> Failure {
-        let (reason, action, content) = match self {
-            Self::Create(content) => (Reason::ApplyFailed, "creating", Some(content)),
-            Self::Update(_, content) => (Reason::ApplyFailed, "updating", Some(content)),
-            Self::Replace(_, content) => (Reason::ApplyFailed, "replacing", Some(content)),
-            Self::Delete(_) => (Reason::DeleteFailed, "deleting", None),
-            Self::Patch(_) => (Reason::ApplyFailed, "updating", None),
+    fn failure(&self, object: &Object, error: &ApiError) -> Failure {
+        let (reason, action) = match self {
+            Self::Create(_) => (Reason::ApplyFailed, "creating"),
+            Self::Update(..) | Self::Patch(_) => (Reason::ApplyFailed, "updating"),
+            Self::Replace(..) => (Reason::ApplyFailed, "replacing"),
+            Self::Delete(_) => (Reason::DeleteFailed, "deleting"),
         };
-        // Admission may quote what it refuses, and also what is there, of which the hub has only a digest.
-        let may_quote = matches!(error, ApiError::Refused { .. }) && !is_overtaken(error);
-        let present = match may_quote && object.kind == Kind::Secret && !matches!(self, Self::Create(_)) {
-            true => object.read(api).await,
-            false => Ok(Value::Null),
-        };
-        let answer = match present.as_ref().map(data_of) {
-            Ok(present) => {
-                redact(&error.to_string(), content.map(|content| &content.data).into_iter().chain([&present]))
-            }
-            Err(_) => format!("refused with HTTP {}", error.code().unwrap_or_default()),
-        };
-        let message = format!("{action} {:?} {}: {}", object.kind, object.name, abridge(&answer, 600));
+        let message = format!("{action} {:?} {}: {}", object.kind, object.name, abridge(&error.to_string(), 600));
         Failure::new(error.failure(reason, "").reason, message)
     }
 }
@@ -265,8 +243,8 @@ impl Jobs {
         self.running.spawn(async move {
             let outcome = match step.take(&api, &owner, &object).await {
                 Ok(version) => Outcome::Done(version),
-                Err(error) if is_overtaken(&error) => Outcome::Overtaken(step.failure(&api, &object, &error).await),
-                Err(error) => Outcome::Refused(step.failure(&api, &object, &error).await),
+                Err(error) if is_overtaken(&error) => Outcome::Overtaken(step.failure(&object, &error)),
+                Err(error) => Outcome::Refused(step.failure(&object, &error)),
             };
             (object, outcome)
         });

@@ -9,6 +9,7 @@ use crate::{
     api::KubeconfigRef,
     controller::{app::ClusterId, archive::Kept},
     fanout::{HUB_CLUSTER, removal::Removals},
+    references::Suppliers,
 };
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub(in crate::controller) struct Ledger {
     pub removals: Removals,
     /// By region, so that a restart asks ECR nothing and rewrites no copy.
     pub(super) tokens: BTreeMap<String, Token>,
+    /// The source Secret, if it had keys when it was last read.
+    #[serde(skip_serializing_if = "Suppliers::is_empty")]
+    pub suppliers: Suppliers,
 }
 
 impl Kept for Ledger {

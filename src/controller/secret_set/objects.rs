@@ -1,11 +1,7 @@
 //! What is kept of a target's Secrets and ServiceAccounts, and the marks that make them a SecretSet's.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,7 +12,6 @@ use crate::{
     controller::cache::Meta,
     digest::Digest,
     fanout::label_value,
-    references::{Data, DataKind, References},
 };
 
 /// The longest namespace, a slash and the longest name.
@@ -155,18 +150,6 @@ impl Account {
 /// A Secret's data, still in base64.
 pub(super) fn data_of(secret: &Value) -> BTreeMap<String, String> {
     secret["data"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into())).collect()
-}
-
-/// `text` without any value of these Secrets' data.
-pub(super) fn redact<'a>(text: &str, data: impl Iterator<Item = &'a BTreeMap<String, String>>) -> String {
-    let secrets = References::new(Arc::new(BTreeMap::<(DataKind, String), Arc<Data>>::new()));
-    for encoded in data.flat_map(BTreeMap::values) {
-        let plain = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-        secrets.conceal(encoded);
-        secrets.conceal(&String::from_utf8_lossy(&plain));
-        secrets.conceal_values(&serde_json::from_slice(&plain).unwrap_or_default());
-    }
-    secrets.redact(text)
 }
 
 pub(super) fn digest_of(data: &BTreeMap<String, String>) -> Digest {

@@ -19,6 +19,7 @@ use crate::{
     },
     digest::Digest,
     failure::{Failure, Result},
+    references::DataKind,
 };
 
 /// A Secret's type and data.
@@ -79,7 +80,12 @@ impl Source {
             (Some(secret), None) => {
                 (self.tokens, self.built) = (None, None);
                 ledger.tokens.clear();
-                Ok(match self.secret(hub, &set.namespace, &secret.name).await {
+                let content = self.secret(hub, &set.namespace, &secret.name).await.and_then(|content| {
+                    let read = (DataKind::Secret, secret.name.clone(), !content.data.is_empty());
+                    ledger.suppliers = ledger.suppliers.after([read])?;
+                    Ok(content)
+                });
+                Ok(match content {
                     Ok(content) => Supply { content: Some(content), ..Supply::default() },
                     Err(failure) if failure.reason == Reason::HubError => return Err(failure),
                     Err(failure) => Supply { problem: Some(failure), ..Supply::default() },

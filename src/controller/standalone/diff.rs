@@ -34,7 +34,7 @@ use crate::{
     deploy::{self, Difference, Effect, Forecast, Nominee, Outlook, SealingKey, Sibling},
     failure::{Failure, Result},
     fanout::{ClusterKey, label_value},
-    references::References,
+    manifest::Manifest,
 };
 
 /// Whether a target is new.
@@ -334,7 +334,7 @@ impl<'a> Survey<'a> {
         }
         let noted = old.and_then(|old| Some(old.place.as_ref()?.outside.clone())).unwrap_or_default();
         match self.deploy(visit, &work, &Place { outside: noted, ..place.clone() }, &mut compared.notes).await {
-            Ok(mut outlook) => {
+            Ok((mut outlook, manifests)) => {
                 let wanted = outlook
                     .wanted
                     .drain(..)
@@ -343,9 +343,9 @@ impl<'a> Survey<'a> {
                 if outlook.is_mass_prune && work.app.member.is_some() {
                     self.count_loss(visit);
                 }
-                self.describe(outlook, &work.references, &mut compared);
+                self.describe(outlook, &manifests, &mut compared);
             }
-            Err(failure) => compared.errors.push(work.redact(&failure)),
+            Err(failure) => compared.errors.push(failure.message),
         }
         (compared, Some(place))
     }
@@ -356,20 +356,27 @@ impl<'a> Survey<'a> {
         Ok((Forecast::open(site, &self.present[visit.subject.title.as_str()].keys, &place.outside).await?, api))
     }
 
-    async fn deploy(&self, visit: &Visit<'_>, work: &Work, place: &Place, notes: &mut Vec<String>) -> Result<Outlook> {
+    async fn deploy(
+        &self,
+        visit: &Visit<'_>,
+        work: &Work,
+        place: &Place,
+        notes: &mut Vec<String>,
+    ) -> Result<(Outlook, Vec<Manifest>)> {
         let (forecast, api) = self.open(visit, &work.app, place).await?;
         let destination = work.destination(&visit.cluster, &api, &place.namespace, forecast.is_installed());
         let (plan, _) = self.standalone.prepare(work, destination, ONE_CHECK).await?;
+        work.references.suppliers(forecast.suppliers())?;
         let (inputs, is_guess) =
             (inputs_of(&plan, &work.options, forecast.key()), plan.uses_helm() && forecast.is_sealed());
-        // It is rendered in any case, since that finds out which values are secret.
-        let (_, rendered) = self.standalone.revise(work, plan, forecast.key()).await?;
+        // It is rendered in any case, since that finds out which parts of secret fields may be shown.
+        let (manifests, rendered) = self.standalone.revise(work, plan, forecast.key()).await?;
         let revision = Arc::new(forecast.stored(&inputs).await?.unwrap_or(rendered));
         let outlook = forecast.deploy(&revision, &work.options).await?;
         if is_guess && !outlook.differences.is_empty() {
             notes.push("the hub's sealing key was not found (see --hub-namespace), so what a chart makes up at random shows as changed".into());
         }
-        Ok(outlook)
+        Ok((outlook, manifests))
     }
 
     async fn leave(&self, visit: &Visit<'_>, Existing { app, place }: &Existing) -> Compared {
@@ -395,9 +402,7 @@ impl<'a> Survey<'a> {
             self.count_loss(visit);
         }
         match async { self.open(visit, app, place).await?.0.uninstall().await }.await {
-            Ok(outlook) => {
-                self.describe(outlook, &self.standalone.world.references(&app.meta.namespace), &mut compared)
-            }
+            Ok(outlook) => self.describe(outlook, &[], &mut compared),
             Err(failure) => compared.errors.push(failure.message),
         }
         compared
@@ -407,14 +412,17 @@ impl<'a> Survey<'a> {
         self.losses.lock().entry(visit.subject.title.clone()).or_default().clusters.push(visit.cluster.name().into());
     }
 
-    fn describe(&self, outlook: Outlook, references: &References, compared: &mut Compared) {
-        compared.errors.extend(outlook.failures.iter().map(|failure| references.redact(&failure.message)));
-        for Difference { key, effect, before, after, note } in outlook.differences {
-            let text = patch::between(&key, before, after, references);
+    fn describe(&self, outlook: Outlook, manifests: &[Manifest], compared: &mut Compared) {
+        compared.errors.extend(outlook.failures.into_iter().map(|failure| failure.message));
+        for Difference { key, effect, before, after, secrets, note } in outlook.differences {
+            let is_its =
+                |Manifest { object, .. }: &&Manifest| object["kind"] == *key.kind && name_of(object).1 == key.name;
+            let text =
+                patch::between(&key, before, after, &patch::Secrets::new(secrets, manifests.iter().filter(is_its)));
             let mut texts = self.texts.lock();
             let diff = texts.get(text.as_str()).cloned().unwrap_or_else(|| text.into());
             texts.insert(diff.clone());
-            compared.changes.push(Change { effect, key, diff, note: note.map(|note| references.redact(&note)) });
+            compared.changes.push(Change { effect, key, diff, note });
         }
     }
 }

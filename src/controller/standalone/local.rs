@@ -31,7 +31,6 @@ use crate::{
     },
     failure::{Failure, Result, abridge},
     fanout::Cluster,
-    references::References,
     retry::Backoff,
 };
 
@@ -63,14 +62,13 @@ struct Teller {
     app: String,
     tell: Tell,
     takes_over_at: i64,
-    references: References,
     /// The state and the warnings that have been told since the last change.
     told: Mutex<Vec<News>>,
 }
 
 impl Teller {
     fn say(&self, news: impl Fn(String) -> News, text: &str) {
-        let (news, mut told) = (news(self.references.redact(text)), self.told.lock());
+        let (news, mut told) = (news(text.to_owned()), self.told.lock());
         if told.contains(&news) {
             return;
         }
@@ -100,7 +98,7 @@ impl deploy::Hub for Teller {
     }
 
     fn event(&self, _: &'static str, message: String) {
-        (self.tell)(&self.app, News::Warning(self.references.redact(&message)));
+        (self.tell)(&self.app, News::Warning(message));
     }
 
     fn changed(&self, op: Op, key: &ObjectKey) {
@@ -180,13 +178,7 @@ impl Standalone {
                 spec.cluster.as_ref().and_then(|target| target.namespace.clone()).unwrap_or(meta.namespace.clone());
             place.account.take_if(|_| spec.cluster.is_none() && spec.service_account_name.is_none());
             let needs: Vec<_> = (0..jobs.len()).filter(|index| depends(&work, &jobs[*index].work)).collect();
-            let teller = Teller {
-                app: meta.name.clone(),
-                tell: tell.clone(),
-                takes_over_at,
-                references: work.references.clone(),
-                told: Mutex::default(),
-            };
+            let teller = Teller { app: meta.name.clone(), tell: tell.clone(), takes_over_at, told: Mutex::default() };
             if needs.len() < spec.depends_on.len() {
                 teller.say(News::Warning, "dependsOn names an App that is not in the files, which is not waited for");
             }
@@ -267,8 +259,7 @@ impl LocalApps<'_> {
     }
 
     async fn converge(&self, job: &Job, key: &Arc<SealingKey>, watch: bool) -> Result<()> {
-        let (Work { options, spec, references, .. }, site, wake) =
-            (&job.work, job.site(key.clone())?, Arc::new(Notify::new()));
+        let (Work { options, spec, .. }, site, wake) = (&job.work, job.site(key.clone())?, Arc::new(Notify::new()));
         let mut installation = Installation::open(site.clone(), &[], wake.clone(), None).await?;
         let period = if spec.sync_period.is_some() { spec.sync_period() } else { WATCH_PERIOD };
         let (mut due, mut announced) = (options.pinned.is_none().then(Instant::now), None);
@@ -284,7 +275,7 @@ impl LocalApps<'_> {
                 }
                 due = watch.then(|| Instant::now() + period);
             }
-            let progress = installation.step(options, &|text| references.redact(text)).await?;
+            let progress = installation.step(options).await?;
             if is_recalled && installation.known_inputs(options).is_none() {
                 // The stored revision did not open.
                 due = Some(Instant::now());
@@ -313,12 +304,13 @@ impl LocalApps<'_> {
         self.standalone.world.forget();
         let destination = work.destination(&cluster, &site.api, &site.namespace, installation.is_installed());
         let (plan, sources) = self.standalone.prepare(work, destination, Duration::ZERO).await?;
+        let suppliers = work.references.suppliers(installation.suppliers())?;
         let inputs = inputs_of(&plan, &work.options, &site.key);
         let revision = match installation.known_inputs(&work.options) == Some(&inputs) {
             true => None,
             false => Some(Arc::new(self.standalone.revise(work, plan, &site.key).await?.1)),
         };
-        Ok(Offer { inputs, source: abridge(&sources.join(", "), 500), revision, stamp: None })
+        Ok(Offer { inputs, source: abridge(&sources.join(", "), 500), revision, stamp: None, suppliers })
     }
 
     async fn remove(&self, job: &Job, delete_data: bool) -> Result<String> {

@@ -2,21 +2,27 @@
 //!
 //! Fields that stay are left out, so that the same change reads the same on clusters that differ elsewhere.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
 
-use crate::{cluster::ObjectKey, manifest::to_yaml, references::References};
+use crate::{
+    cluster::ObjectKey,
+    manifest::{Manifest, to_yaml},
+    redaction::{MASK, Sensitivity},
+};
 
-const MASK: &str = "***";
 /// Lines of YAML that are shown around a change. It matters within long strings and lists.
 const CONTEXT: usize = 8;
 /// After this the diff is still right, but may be longer than it has to be.
 const EFFORT: Duration = Duration::from_secs(2);
 
 /// The diff of `before` and `after`, either of which may be null.
-pub(super) fn between(key: &ObjectKey, mut before: Value, mut after: Value, references: &References) -> String {
+pub(super) fn between(key: &ObjectKey, mut before: Value, mut after: Value, secrets: &Secrets) -> String {
     narrow(&mut before, &mut after);
     if key.group_kind() == ("", "Secret") {
         for field in ["data", "stringData"] {
@@ -37,7 +43,8 @@ pub(super) fn between(key: &ObjectKey, mut before: Value, mut after: Value, refe
             }
         }
     }
-    conceal(&mut before, &mut after, references);
+    secrets.mask(&mut before, " (before)");
+    secrets.mask(&mut after, "");
 
     let [old, new] = [before, after].map(|object| if object.is_null() { String::new() } else { to_yaml(&object) });
     let diff = TextDiff::configure().timeout(EFFORT).diff_lines(&old, &new);
@@ -90,91 +97,79 @@ fn narrow_fields(old: &mut Map<String, Value>, new: &mut Map<String, Value>, kee
     });
 }
 
-/// Masks what the App has read from Secrets. What a secret replaces is taken for the secret that it was before.
-fn conceal(before: &mut Value, after: &mut Value, references: &References) {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    match (before, after) {
-        (Value::Object(old), Value::Object(new)) => {
-            for (field, value) in &mut *old {
-                conceal(value, new.get_mut(field).unwrap_or(&mut Value::Null), references);
-            }
-            new.iter_mut()
-                .filter(|(field, _)| !old.contains_key(*field))
-                .for_each(|(_, value)| redact(value, references));
+/// What may not be shown of one object.
+pub(super) struct Secrets {
+    /// The keys and values, old or new, that may be secret.
+    texts: BTreeSet<String>,
+    /// How each line of the new render may be shown. Any other line of `texts` is hidden.
+    shown: HashMap<String, String>,
+}
+
+impl Secrets {
+    /// `rendered` is the object as the files give it.
+    pub fn new<'a>(texts: BTreeSet<String>, rendered: impl Iterator<Item = &'a Manifest>) -> Self {
+        let mut shown = HashMap::new();
+        for Manifest { object, secrets, .. } in rendered.filter(|_| !texts.is_empty()) {
+            secrets.fields.visit(object, &mut |text, sensitivity| {
+                let lines = text.split('\n').filter(|_| sensitivity == Sensitivity::Public);
+                lines.for_each(|line| _ = shown.entry(line.to_owned()).or_insert_with(|| line.to_owned()));
+            });
+            shown.extend(secrets.masked.clone());
         }
-        (Value::Array(old), Value::Array(new)) if old.iter().chain(&*new).all(Value::is_object) => {
-            let mut rest: Vec<_> = new.iter_mut().collect();
-            for item in old {
-                match rest.iter().position(|other| other["name"] == item["name"]) {
-                    Some(index) => conceal(item, rest.remove(index), references),
-                    None => redact(item, references),
-                }
-            }
-            rest.into_iter().for_each(|item| redact(item, references));
-        }
-        (Value::Array(old), Value::Array(new)) => {
-            let (was, fresh): (Vec<_>, Vec<_>) = (old.iter().map(text).collect(), new.iter().map(text).collect());
-            let (was, fresh) = mask_lines(&was, &fresh, references);
-            for (items, masked) in [(old, was), (new, fresh)] {
-                for (item, masked) in items.iter_mut().zip(masked).filter(|(item, masked)| text(item) != *masked) {
-                    *item = masked.into();
-                }
-            }
-        }
-        (old @ (Value::String(_) | Value::Number(_)), new @ (Value::String(_) | Value::Number(_))) => {
-            let lines = |value: &Value| text(value).split('\n').map(str::to_owned).collect::<Vec<_>>();
-            let (was, fresh) = mask_lines(&lines(old), &lines(new), references);
-            for (value, masked) in [(old, was.join("\n")), (new, fresh.join("\n"))] {
-                if text(value) != masked {
-                    *value = masked.into();
-                }
-            }
-        }
-        (old, new) => [old, new].into_iter().for_each(|value| redact(value, references)),
+        Self { texts, shown }
+    }
+
+    fn mask(&self, value: &mut Value, note: &str) {
+        // A former secret is hidden from where the new one begins.
+        let leads: BTreeSet<_> = self.shown.values().filter_map(|line| Some(line.split_once(MASK)?.0)).collect();
+        let line = |line: &str| match self.shown.get(line) {
+            Some(shown) => shown.clone(),
+            None if line.is_empty() => String::new(),
+            None => format!("{}{MASK}{note}", leads.iter().rfind(|lead| line.starts_with(**lead)).unwrap_or(&"")),
+        };
+        rewrite(value, &|text| {
+            let masked = self.texts.contains(text).then(|| text.split('\n').map(line).collect::<Vec<_>>().join("\n"));
+            masked.filter(|masked| masked != text)
+        });
     }
 }
 
-/// If a line that comes holds a secret, each line that goes is masked from where it could have held the earlier one.
-fn mask_lines(old: &[String], new: &[String], references: &References) -> (Vec<String>, Vec<String>) {
-    let [had, has] = [old, new].map(|lines| lines.iter().collect::<HashSet<_>>());
-    let arrivals = new.iter().filter(|line| !had.contains(line)).map(|line| (line, references.redact(line)));
-    let leads: Vec<_> = arrivals
-        .filter(|(line, masked)| *line != masked)
-        .filter_map(|(_, masked)| Some(masked.split_once(MASK)?.0.to_owned()))
-        .collect();
-    let was = |line: &String| {
-        if leads.is_empty() || has.contains(line) {
-            return references.redact(line);
-        }
-        let lead = leads.iter().filter(|lead| line.starts_with(*lead)).min_by_key(|lead| lead.len());
-        format!("{}{MASK} (before)", lead.map_or("", String::as_str))
-    };
-    (old.iter().map(was).collect(), new.iter().map(|line| references.redact(line)).collect())
-}
-
-fn redact(value: &mut Value, references: &References) {
+/// Replaces each key, string and number for which `masked` has an answer.
+fn rewrite(value: &mut Value, masked: &impl Fn(&str) -> Option<String>) {
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(|field| redact(field, references)),
-        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, references)),
-        Value::String(text) => *text = references.redact(text),
-        Value::Number(number) if references.redact(&number.to_string()) != number.to_string() => *value = MASK.into(),
-        _ => {}
+        Value::Object(fields) => {
+            for (key, mut field) in std::mem::take(fields) {
+                rewrite(&mut field, masked);
+                let mut key = masked(&key).unwrap_or(key);
+                while fields.contains_key(&key) {
+                    key.push('*');
+                }
+                fields.insert(key, field);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, masked)),
+        Value::String(text) => masked(text).into_iter().for_each(|masked| *text = masked),
+        Value::Number(number) => masked(&number.to_string()).into_iter().for_each(|masked| *value = masked.into()),
+        Value::Null | Value::Bool(_) => {}
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::BTreeMap, sync::Arc};
-
     use serde_json::json;
 
     use super::*;
+    use crate::redaction::Redactor;
 
+    /// The secret is `sword"fish`, and the earlier one was in the same fields.
     fn diff(kind: &str, before: Value, after: Value) -> String {
-        let references = References::new(Arc::new(BTreeMap::new()));
-        references.conceal("sword\"fish");
+        let mut redactor = Redactor::default();
+        redactor.allow("a b c v x z eu us web proxy user me password key");
+        redactor.deny("sword\"fish");
+        let rendered = Manifest { origin: "".into(), secrets: redactor.classify(&after), object: after.clone() };
+        let texts = [&before, &after].into_iter().flat_map(|object| rendered.secrets.fields.secrets_in(object));
         let key = ObjectKey { group: String::new(), kind: kind.into(), namespace: String::new(), name: "a".into() };
-        between(&key, before, after, &references)
+        between(&key, before.clone(), after.clone(), &Secrets::new(texts.collect(), [&rendered].into_iter()))
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::{
     cluster::Api,
     controller::{app::inputs::Destination, cache::StoredApp, reads},
     deploy::{Options, Revision, SealingKey},
-    failure::{Failure, Result},
+    failure::Result,
     fanout::Cluster,
     manifest::Manifest,
     references::References,
@@ -27,11 +27,6 @@ pub(super) struct Work {
 }
 
 impl Work {
-    /// `failure` without the secrets that the App has read.
-    pub(super) fn redact(&self, failure: &Failure) -> String {
-        self.references.redact(&failure.message)
-    }
-
     /// A cluster that answers, where the App's record is in the namespace `home`.
     pub(super) fn destination<'a>(
         &self,

@@ -104,7 +104,7 @@ impl Standalone {
         };
         match self.objects(visit, &target, &work, assumed, key).await {
             Ok(objects) => Rendered { target, objects, error: None },
-            Err(failure) => Rendered { target, objects: Vec::new(), error: Some(work.redact(&failure)) },
+            Err(failure) => Rendered::failed(target, &failure),
         }
     }
 

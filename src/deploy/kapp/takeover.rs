@@ -358,7 +358,7 @@ async fn claim(
                 site.hub.event("NotAdopted", format!("{key} may not be changed, so it is not taken over"));
                 return Ok(());
             }
-            patched => return patched.map(drop).map_err(|error| refused(&error)),
+            patched => return patched.map(drop).map_err(|error| refused(&error.without_secrets_of([&live]))),
         }
         let read = site.api.get(&resource, &key.namespace, &key.name).await.map_err(|error| refused(&error))?;
         match read.filter(|live| is_member(&key, live, label) && site.owner.others_on(live).is_empty()) {

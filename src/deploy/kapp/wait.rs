@@ -46,7 +46,7 @@ impl WaitRule {
             })
         };
         if let Some(found) = find(|matcher| matcher.failure) {
-            return (Health::Failed(describe(found)), false);
+            return (Health::Failed(describe(live, found)), false);
         }
         if find(|matcher| matcher.success).is_some() {
             return (Health::Ready, false);

@@ -83,6 +83,11 @@ impl Chart {
         traits
     }
 
+    /// The names and contents of its files, those of packed subcharts included.
+    pub fn texts(&self) -> impl Iterator<Item = Bytes> {
+        self.files.iter().flat_map(|(name, content)| [name.clone().into(), content.clone()])
+    }
+
     pub fn into_files(self, folder: &str) -> Result<Vec<(String, Bytes)>> {
         let place = |(name, mut content): (String, Bytes)| {
             let is_template = name.starts_with("templates/") || name.contains("/templates/");

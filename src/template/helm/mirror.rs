@@ -9,7 +9,7 @@ use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,7 +17,8 @@ use super::discovery::{AGGREGATED, Discovery};
 use crate::{
     api::Reason,
     failure::{Failure, Result},
-    references::References,
+    redaction::{SecretFields, Sensitivity},
+    references::{References, SecretForm},
     template::Target,
 };
 
@@ -101,14 +102,14 @@ impl State {
         if verify_slices_are_equal(token.as_bytes(), self.token.as_bytes()).is_err() {
             return refusal(StatusCode::UNAUTHORIZED, "the token is wrong");
         }
-        let document = |kind, body: &serde_json::Value| reply(StatusCode::OK, kind, body.to_string().into());
+        let document = |kind, body: &Value| reply(StatusCode::OK, kind, body.to_string().into());
         match (method, path, &self.target) {
             (&Method::GET, "version", _) => document(JSON, &self.discovery.version),
             (&Method::GET, "api", _) => document(AGGREGATED, &self.discovery.core),
             (&Method::GET, "apis", _) => document(AGGREGATED, &self.discovery.groups),
             (&Method::GET, path, Some(target)) if is_lookup(path) => match target.get(&format!("/{path}")).await {
                 Ok((status, body)) => {
-                    self.conceal_secrets(path, &body);
+                    self.note(path, &body);
                     reply(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), JSON, body)
                 }
                 Err(failure) => {
@@ -120,18 +121,25 @@ impl State {
         }
     }
 
-    /// A template's error may quote what it has looked up.
-    fn conceal_secrets(&self, path: &str, body: &[u8]) {
-        use base64::{Engine, prelude::BASE64_STANDARD};
-        if !path.starts_with("api/v1/") || !path.split('/').any(|part| part == "secrets") {
-            return;
-        }
-        let body: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
-        for secret in body["items"].as_array().into_iter().flatten().chain([&body]) {
-            for encoded in secret["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str()) {
-                self.references.conceal(encoded);
-                self.references.conceal(&String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()));
+    /// Notes what is secret in what the chart has looked up: a Secret's data, and the fields that an App has marked.
+    fn note(&self, path: &str, body: &[u8]) {
+        let holds_secrets = path.starts_with("api/v1/") && path.split('/').any(|part| part == "secrets");
+        let mut body: Value = serde_json::from_slice(body).unwrap_or_default();
+        let objects = match body.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => items,
+            _ => vec![body],
+        };
+        for mut object in objects.into_iter().filter(Value::is_object) {
+            // The items of a list do not say their kind.
+            if holds_secrets && object["data"].is_object() {
+                (object["apiVersion"], object["kind"]) = ("v1".into(), "Secret".into());
             }
+            let (fields, mut public) = (SecretFields::marked_on(&object).unwrap_or(SecretFields::None), String::new());
+            fields.visit(&object, &mut |text, sensitivity| match sensitivity {
+                Sensitivity::Public => public.extend([text, "\n"]),
+                Sensitivity::Secret => self.references.note_secret(text.to_owned(), SecretForm::Text),
+            });
+            self.references.note_public(public);
         }
     }
 }

@@ -100,10 +100,13 @@ impl Helm {
     pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
         let values = Value::from(self.values.resolve(run).await?);
         let (source, path, known) = (run.files.clone(), self.path.clone(), self.traits);
+        let references = run.context.references.clone();
         let (mut files, traits) = blocking(move || {
             let chart = Chart::load(&source, &path)?;
             let mut traits = chart.traits(known);
             traits.learn_value(&values);
+            references.inputs().unpacked.extend(chart.texts());
+            references.inputs().has_unknown_secrets |= traits.is_random;
             let mut files = chart.into_files("chart")?;
             files.push(("values.yaml".into(), to_yaml(&values).into()));
             Ok((files, traits))
@@ -149,6 +152,7 @@ impl Helm {
             None => Vec::new(),
         };
         apis.extend_from_slice(&self.options.more_apis);
+        run.context.references.note_public(apis.join(" "));
         let target = traits.looks_up.then(|| Arc::clone(&run.context.target));
         Mirror::start(discovery::Discovery::new(&self.options.version, &apis), target, &run.context.references).await
     }

@@ -28,6 +28,8 @@ use crate::{
 };
 
 const ANNOTATION: &str = "kbld.k14s.io/images";
+/// What the step writes itself, in references and in its annotation.
+const KBLD_WORDS: &str = "index.docker.io/library kbld.k14s.io/images origins resolved preresolved tag latest url";
 const CONCURRENT_LOOKUPS: usize = 5;
 
 pub(super) struct Kbld {
@@ -78,6 +80,10 @@ impl Kbld {
         });
         let lookups: Vec<_> = lookups.collect();
         let pinned: BTreeMap<_, _> = futures::stream::iter(lookups).buffered(CONCURRENT_LOOKUPS).try_collect().await?;
+        // A digest says nothing of a secret, though no input has it.
+        for Pinned { url, .. } in pinned.values() {
+            run.context.references.note_public(format!("{KBLD_WORDS} {}", url.rsplit('@').next().unwrap_or_default()));
+        }
 
         blocking(move || {
             documents.iter_mut().try_for_each(|document| apply(&mut document.value, &config, &pinned))?;

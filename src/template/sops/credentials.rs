@@ -68,7 +68,7 @@ impl Credentials {
             credentials.kinds.push("gcp");
             let key = secret_text(references, &gcp.credentials_secret_ref, "credentials.json").await?;
             let key = google_key(&key)?;
-            references.conceal_values(&key["private_key"]);
+            references.conceal(key["private_key"].as_str().unwrap_or_default());
             credentials.access.files.push(("google.json".into(), key.to_string().into()));
         }
         if credentials.kinds.is_empty() {

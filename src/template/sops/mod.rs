@@ -7,7 +7,7 @@ mod pgp;
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use credentials::Credentials;
 use pgp::Agent;
@@ -23,7 +23,7 @@ use crate::{
     failure::Result,
     manifest,
     process::Tool,
-    references::References,
+    references::{References, SecretForm},
 };
 
 pub(super) struct Sops {
@@ -65,7 +65,7 @@ impl Sops {
             let plain = sops.stdin(input.into()).run(Reason::TemplateFailed).await;
             let plain = plain.map_err(|failure| agent.explain(failure).at(&file.name))?;
             let references = run.context.references.clone();
-            decrypted.push(blocking(move || conceal(&file, &plain, &references).map(|()| (file, plain))).await?);
+            decrypted.push(blocking(move || note_secrets(&file, &plain, &references).map(|()| (file, plain))).await?);
         }
         run.files = encrypted::replace(&run.files, decrypted);
         Ok(())
@@ -77,13 +77,14 @@ fn plain_name(file: &str) -> Option<String> {
     rest.strip_suffix(".sops").filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}.{extension}"))
 }
 
-/// Conceals the values that the encrypted file does not show. Names and kinds often stay readable.
-fn conceal(file: &Encrypted, plain: &[u8], references: &References) -> Result<()> {
+/// Notes the values that the encrypted file does not show. Names and kinds often stay readable.
+fn note_secrets(file: &Encrypted, plain: &[u8], references: &References) -> Result<()> {
     let (before, after) =
         (manifest::documents(&file.content, &file.name)?, manifest::documents(plain, &file.plain_name)?);
     let shown: HashSet<_> = before.iter().flat_map(|(_, document)| scalars(document)).collect();
     let hidden = after.iter().flat_map(|(_, document)| scalars(document)).filter(|value| !shown.contains(value));
-    hidden.for_each(|value| references.conceal_values(value));
+    references.note_secret(plain.to_vec(), SecretForm::Container);
+    references.note_secret(json!(hidden.collect::<Vec<_>>()).to_string(), SecretForm::Documents);
     Ok(())
 }
 

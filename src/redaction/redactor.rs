@@ -1,0 +1,197 @@
+//! Deciding which words of a message or of a rendered value may be shown.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    ops::{Bound, Range},
+    sync::LazyLock,
+};
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{
+    SecretFields, Sensitivity,
+    fields::{IDENTITY, field_path, is_secret, is_secret_data, item_path},
+    mask::{Mask, words},
+    vocabulary,
+};
+
+/// Where the API server's validation quotes the value that it refuses.
+static REFUSED_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?:(?:Invalid|Unsupported|Duplicate) value|Not found): "((?:[^"\\]|\\.)+)""#)
+        .expect("the pattern is valid")
+});
+/// The validation of a custom resource puts these where the value would be.
+const TYPE_NAMES: [&str; 7] = ["array", "boolean", "integer", "null", "number", "object", "string"];
+
+/// What is known to be public, and what is known to be secret. A word that is neither is hidden.
+#[derive(Default)]
+pub struct Redactor {
+    /// In lower case.
+    public: HashSet<String>,
+    /// The lines of secret values, by their words in lower case. A secret may consist of public words.
+    secrets: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// What a render has found out about one object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Classification {
+    /// Its secret fields.
+    pub fields: SecretFields,
+    /// How each line of those fields may be shown.
+    pub masked: BTreeMap<String, String>,
+}
+
+impl Redactor {
+    /// For messages about `objects`, which are states of one object, by what their marks say.
+    pub fn about<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let objects: Vec<_> = objects.into_iter().map(|object| (object, SecretFields::of(object))).collect();
+        let (mut redactor, mut public) = (Self::default(), HashSet::new());
+        for (object, fields) in objects.iter().filter(|(_, fields)| !fields.is_unknown()) {
+            redactor.learn(object, fields);
+            fields.visit(object, &mut |text, sensitivity| {
+                public.extend((sensitivity == Sensitivity::Public).then(|| text.to_owned()));
+            });
+        }
+        // A value that is public in one state is no secret in a state of which nothing is known.
+        for (object, fields) in objects.iter().filter(|(_, fields)| fields.is_unknown()) {
+            fields.visit(object, &mut |text, sensitivity| match sensitivity {
+                Sensitivity::Secret if !public.contains(text) => redactor.deny(text),
+                _ => redactor.allow(text),
+            });
+        }
+        redactor
+    }
+
+    /// Takes in the public and the secret parts of an object, or of a document of values.
+    pub fn learn(&mut self, object: &Value, fields: &SecretFields) {
+        fields.visit(object, &mut |text, sensitivity| match sensitivity {
+            Sensitivity::Public => self.allow(text),
+            Sensitivity::Secret => self.deny(text),
+        });
+    }
+
+    /// Takes the words of `text` as public.
+    pub fn allow(&mut self, text: &str) {
+        self.public.extend(words(text).map(|word| text[word].to_lowercase()));
+    }
+
+    /// As [`Self::allow`] for each of `texts`, which may be large. Only the words that `subject` has are kept.
+    pub fn allow_for<T: AsRef<[u8]>>(&mut self, subject: &Self, texts: impl IntoIterator<Item = T>) {
+        let mut lower = String::new();
+        for text in texts {
+            let Ok(text) = str::from_utf8(text.as_ref()) else { continue };
+            for word in words(text) {
+                lower.clear();
+                lower.extend(text[word].chars().flat_map(char::to_lowercase));
+                if subject.public.contains(&lower) && !self.public.contains(&lower) {
+                    self.public.insert(lower.clone());
+                }
+            }
+        }
+    }
+
+    /// Takes `value` as secret, line by line, since tools quote single lines.
+    pub fn deny(&mut self, value: &str) {
+        for line in value.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let key: String = words(line).map(|word| line[word].to_lowercase() + " ").collect();
+            // A file's lines of punctuation alone, such as `---` and `}`, say nothing.
+            if !key.is_empty() || line == value.trim() {
+                self.secrets.entry(key).or_default().insert(line.to_owned());
+            }
+        }
+    }
+
+    /// A server's or a tool's `message`, with only what is public and what such programs write themselves.
+    pub fn message(&self, message: &str) -> String {
+        let mut mask = self.mask(message, |word| self.is_public(word) || vocabulary::contains(word));
+        vocabulary::phrases(message).for_each(|phrase| mask.show(phrase));
+        for value in REFUSED_VALUE.captures_iter(message).filter_map(|found| found.get(1)) {
+            let text = value.as_str();
+            if !TYPE_NAMES.contains(&text) && self.value(text) != text {
+                mask.hide(value.range());
+            }
+        }
+        mask.apply()
+    }
+
+    /// A rendered `value`, with only what is public.
+    pub fn value(&self, value: &str) -> String {
+        self.mask(value, |word| self.is_public(word)).apply()
+    }
+
+    /// Finds the fields of a rendered `object` that are not made of public words alone.
+    pub fn classify(&self, object: &Value) -> Classification {
+        let mut paths = BTreeSet::new();
+        self.find_fields(object, "", is_secret(object), &mut paths);
+        let (fields, mut masked) = (SecretFields::at(paths), BTreeMap::new());
+        if !is_secret(object) {
+            for text in fields.secrets_in(object) {
+                masked.extend(text.split('\n').map(|line| (line.to_owned(), self.value(line))));
+            }
+        }
+        Classification { fields, masked }
+    }
+
+    fn find_fields(&self, value: &Value, path: &str, is_secret: bool, found: &mut BTreeSet<String>) {
+        let is_public_key = |key: &String| {
+            words(key).all(|word| self.is_public(&key[word.clone()]) || vocabulary::contains(&key[word]))
+        };
+        let is_public = match value {
+            Value::Object(map) if map.keys().all(is_public_key) => {
+                return map
+                    .iter()
+                    .for_each(|(key, item)| self.find_fields(item, &field_path(path, key), is_secret, found));
+            }
+            Value::Array(items) => {
+                return items.iter().for_each(|item| self.find_fields(item, &item_path(path, item), is_secret, found));
+            }
+            Value::Object(_) => false,
+            _ if IDENTITY.contains(&path) || (is_secret && is_secret_data(path)) => true,
+            Value::String(text) => self.value(text) == *text,
+            Value::Number(number) => {
+                let text = number.to_string();
+                vocabulary::is_small_number(&text) || self.value(&text) == text
+            }
+            Value::Null | Value::Bool(_) => true,
+        };
+        if !is_public {
+            found.insert(path.to_owned());
+        }
+    }
+
+    fn is_public(&self, word: &str) -> bool {
+        vocabulary::is_small_number(word) || self.public.contains(&word.to_lowercase())
+    }
+
+    fn mask<'a>(&self, text: &'a str, is_allowed: impl Fn(&str) -> bool) -> Mask<'a> {
+        let (mut mask, words) = (Mask::new(text), Vec::from_iter(words(text)));
+        for line in self.secrets.get("").into_iter().flatten() {
+            text.match_indices(line.as_str()).for_each(|(start, _)| mask.hide(start..start + line.len()));
+        }
+        (0..words.len()).for_each(|first| self.hide_secrets_at(text, &words[first..], &mut mask));
+        words.into_iter().filter(|word| !is_allowed(&text[word.clone()])).for_each(|word| mask.suspect(word));
+        mask
+    }
+
+    /// Hides each known secret whose words are the first of `rest`.
+    fn hide_secrets_at(&self, text: &str, rest: &[Range<usize>], mask: &mut Mask) {
+        let mut key = String::new();
+        for word in rest {
+            key.extend([text[word.clone()].to_lowercase().as_str(), " "]);
+            let next = self.secrets.range::<str, _>((Bound::Included(key.as_str()), Bound::Unbounded)).next();
+            let Some((found, lines)) = next.filter(|(found, _)| found.starts_with(&key)) else { return };
+            if *found != key {
+                continue;
+            }
+            let exactly = |line: &String| {
+                let start = rest[0].start.checked_sub(words(line).next()?.start)?;
+                Some(start..start + line.len()).filter(|range| text.get(range.clone()) == Some(line))
+            };
+            match lines.iter().filter_map(exactly).max_by_key(Range::len) {
+                Some(range) => mask.hide(range),
+                None => mask.suspect(rest[0].start..word.end),
+            }
+        }
+    }
+}
