@@ -45,7 +45,7 @@ fn the_app_set_evaluates_the_definitions_expressions_and_none_of_the_instances()
     assert_eq!(values([&dev, &prod]), [sign("next", "dev", "small"), sign(odd, "prod", "big")]);
 
     close(&t.hub, "a");
-    assert_eq!(values([&dev, &prod]), [""; 2]);
+    assert_eq!(values([&dev, &prod]), [""; 2], "deleting the instance approves the loss of both clusters");
 }
 
 #[test]
@@ -84,4 +84,21 @@ fn the_example() {
     t.hub.ready("Greeting.$ID.test", "welcome");
     assert_eq!(t.other.get("ConfigMap", "welcome")["data"]["message"], "Bonjour from cluster-2");
     assert_eq!(t.target.find("ConfigMap", "welcome"), None);
+}
+
+#[test]
+fn what_an_instance_owns_is_made_again_without_an_uninstall() {
+    let t = Test::start();
+    let set = json!({"clusters": [{"secretRef": {"name": "target"}}], "template": {"spec": {"fetch": sign()}}});
+    for (kind, offered) in [("App", definition("{}")), ("AppSet", definition_of("AppSet", set))] {
+        offer(&t, offered);
+        open(&t.hub, "web", "{}");
+        let (owned, deployed) = (t.hub.ready(kind, "web-shop"), uid(&t.target, "ConfigMap", "web"));
+        t.hub.delete(kind, "web-shop");
+        t.hub.wait(kind, "web-shop", |new| new["metadata"]["uid"] != owned["metadata"]["uid"]);
+        t.hub.ready(kind, "web-shop");
+        assert_eq!(uid(&t.target, "ConfigMap", "web"), deployed);
+        close(&t.hub, "web");
+        assert_eq!(t.target.find("ConfigMap", "web"), None);
+    }
 }

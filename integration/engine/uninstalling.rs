@@ -171,7 +171,7 @@ fn an_app_set_stays_and_names_the_target_whose_uninstall_fails() {
     t.app_set("web", config_map("web", "1"), "clusters: [{secretRef: {name: target}}, {secretRef: {name: flaky}}]");
     t.hub.ready("AppSet", "web");
     proxy.refuse();
-    t.hub.delete("AppSet", "web");
+    t.delete_approved("AppSet", "web");
     t.target.gone("ConfigMap", "web");
     t.hub.wait("AppSet", "web", |set| text(&condition(set, "DeleteFailed")["message"]).contains("flaky"));
     proxy.forward();

@@ -20,7 +20,9 @@ fn context_deploys_to_each_secret_in_either_spelling_and_shows_their_state() {
 
     t.deploy_with("web", config_map("Not_A_Name", "1"), &context);
     assert!(t.reason("web", "TargetsFailed").contains("Not_A_Name"));
-    t.uninstall("web");
+    t.hub.delete("App", "web");
+    says(&t, "App", "web", "3 targets would be uninstalled from 3 clusters");
+    crate::cli::user::User::of(&t).ok("approve app/web --yes").has(&["app/web deleted"]);
     assert_eq!(values([&a, &b, &c]), [""; 3]);
     assert_eq!(t.hub.find("AppSet", "web"), None);
 }

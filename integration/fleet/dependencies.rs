@@ -38,10 +38,10 @@ fn each_cluster_waits_for_its_own_dependency_and_uninstalls_in_reverse() {
     t.ready(name(&app));
     assert_eq!(t.target.get("ConfigMap", "web"), deployed);
 
-    t.hub.delete("AppSet", "web");
+    t.delete_approved("AppSet", "web");
     says(&t, "App", name(&app_for(&t, "eu-again")), "waiting for the Apps that depend on it to be deleted: addon-eu-");
     assert_eq!(values([&t.target, &t.other]), ["slow"; 2]);
-    t.hub.delete("AppSet", "addon");
+    t.delete_approved("AppSet", "addon");
     t.hub.gone("AppSet", "web");
     assert_eq!(values([&t.target, &t.other]), [""; 2]);
 }

@@ -260,7 +260,7 @@ fn deploy_asks_about_what_labels_selectors_and_expressions_drop() {
 fn a_leaver_says_which_new_target_it_waits_for_and_can_be_released() {
     let t = Test::start();
     let repo = GitRepo::serve();
-    repo.commit(&[("all.yaml", &stream([cluster_role("$ID", "get")]))]);
+    repo.commit(&[("all.yaml", &stream([cluster_role(&t.id, "get")]))]);
     let deploy = |namespace: &str, url: String| {
         let spec = "{clusters: [{secretRef: {name: target}}], removal: {after: 0s}}";
         let more = json!({"namespaces": {"names": [namespace]}, "template": {"spec": {"fetch": [{"git": {"url": url, "ref": "origin/main"}}]}}});

@@ -181,7 +181,7 @@ fn rollback_to_pins_a_kept_revision_at_once() {
     release(&t, "4", "{}");
     assert_eq!(t.hub.ready("AppSet", "web")["status"]["rollout"], Value::Null);
     assert_eq!(values([&dev, &prod]), ["4"; 2]);
-    t.hub.delete("AppSet", "web");
+    t.delete_approved("AppSet", "web");
     t.hub.gone("AppSet", "web");
     assert_eq!(t.hub.list("Secret", STATE_LABEL), [] as [Value; 0]);
 }

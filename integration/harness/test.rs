@@ -11,7 +11,11 @@ use std::{
 };
 
 use http::Method;
-use hubcap::sandbox::{Api, Cluster, Options, Sandbox, kubeconfig_secret};
+use hubcap::{
+    api::keys::APPROVE_ANNOTATION,
+    fanout::removal::deletion_token,
+    sandbox::{Api, Cluster, Options, Sandbox, kubeconfig_secret},
+};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -157,6 +161,14 @@ impl Test {
     pub fn uninstall(&self, app: &str) {
         self.hub.delete("App", app);
         self.hub.gone("App", app);
+    }
+
+    /// Deletes an AppSet or SecretSet and approves its uninstall, as `hubcap delete` does.
+    #[track_caller]
+    pub fn delete_approved(&self, kind: &str, name: &str) {
+        let token = deletion_token(text(&self.hub.get(kind, name)["metadata"]["uid"]));
+        self.hub.patch(kind, name, json!({"metadata": {"annotations": {APPROVE_ANNOTATION: token}}}));
+        self.hub.delete(kind, name);
     }
 
     /// Call this before asserting that something did not happen. It takes a throwaway App through a deploy, a drift

@@ -81,7 +81,7 @@ fn every_cluster_and_namespace_gets_its_own_values_until_the_set_is_deleted() {
         assert!(text(&cluster.within(namespace).get("ConfigMap", "web")["data"]["value"]).contains("changed"));
     }
 
-    t.hub.delete("AppSet", "web");
+    t.delete_approved("AppSet", "web");
     t.hub.gone("AppSet", "web");
     assert_eq!(t.hub.list("App", ""), [Value::Null; 0]);
     for (_, cluster, namespace) in places {

@@ -61,7 +61,7 @@ fn long_names_with_one_prefix_get_distinct_valid_names_and_labels() {
     assert!(apps.iter().all(|app| name(app).len() <= 63));
     assert_eq!(apps.iter().map(|app| app["metadata"]["labels"].to_string()).collect::<BTreeSet<_>>().len(), 4);
 
-    t.hub.delete("AppSet", &long("one"));
+    t.delete_approved("AppSet", &long("one"));
     t.hub.gone("AppSet", &long("one"));
     assert_eq!(t.target.find("ConfigMap", "one"), None);
     t.target.get("ConfigMap", "two");

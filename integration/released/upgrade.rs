@@ -72,6 +72,8 @@ fn the_current_build_goes_on_from_what_2085e08_has_stored() {
     all().for_each(|(kind, name)| t.hub.delete(kind, name));
     all().for_each(|(kind, name)| t.hub.gone(kind, name));
     assert!(t.target.writes().iter().any(|write| write.name == "backup"), "the stored pre-delete hook runs");
+    let claims = t.target.list("PersistentVolumeClaim", "");
+    assert!(claims.len() == 1 && claims[0]["metadata"]["deletionTimestamp"].is_null(), "the claim stays");
     // As with Helm, a hook without a delete policy may stay.
     let is_left = |object: &&Value| !["PersistentVolumeClaim", "Pod"].iter().any(|kind| object["kind"] == *kind);
     let left = || Vec::from_iter(on_targets(&t).iter().filter(is_left).map(|object| name(object).to_owned()));

@@ -226,7 +226,7 @@ fn a_secret_sets_copies_are_written_by_the_shard_of_their_cluster() {
     // Its copies go even where the ClusterConnection has gone first.
     t.hub.delete("Secret", "c3");
     t.hub.gone("ClusterConnection", "c3");
-    t.hub.delete(SET, NAME);
+    t.delete_approved(SET, NAME);
     [1, 3, 4, 5].iter().for_each(|index| sites[*index].place.gone("Secret", NAME));
     sets::says(&t, "1 clusters still have copies; cluster c2");
 }

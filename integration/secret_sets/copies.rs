@@ -23,9 +23,10 @@ fn every_namespace_gets_type_and_data_only_unless_it_is_excluded_or_opts_out() {
     assert_eq!((text(&copy["type"]), &copy["immutable"]), ("example.com/licence", &json!(null)));
     assert_eq!(copy["metadata"]["labels"], json!({"hubcap.dev/secretset": NAME}));
     assert_eq!(
-        copy["metadata"]["annotations"],
-        json!({"hubcap.dev/copy": format!("{}/regcred to kube-system/regcred", t.id)})
+        copy["metadata"]["annotations"].as_object().unwrap().keys().collect::<Vec<_>>(),
+        ["hubcap.dev/copy", "hubcap.dev/copy-holder"]
     );
+    assert_eq!(copy["metadata"]["annotations"]["hubcap.dev/copy"], format!("{}/regcred to kube-system/regcred", t.id));
     assert!(copy["metadata"]["ownerReferences"].is_null());
 
     let later = cluster.create_namespace("later");

@@ -13,14 +13,14 @@ use super::{
 use crate::{
     api::{Reason, keys},
     failure::{Failure, Result},
-    fanout::{label_value, state_name},
+    fanout::{dependent_name, label_value},
 };
 
 /// Holds the owner's UID, since the ConfigMap of an earlier or restored resource says nothing of this one.
 const OWNER_UID: &str = "hubcap.dev/owner-uid";
 
 fn name(kind: Kind, owner: &Meta) -> String {
-    state_name(&owner.name, "dependent", kind.to_string().as_bytes())
+    dependent_name(&kind.to_string(), &owner.name)
 }
 
 /// Makes sure that `owner` has its dependent. Where ConfigMaps are refused, as by a quota, it does without.

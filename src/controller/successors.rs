@@ -37,9 +37,11 @@ pub(super) enum Succession {
 /// A target that has no App yet: its cluster, its namespace if that is known, and why.
 pub(super) type Unserved = (ClusterKey, Option<String>, Succession);
 
+type Targets = Arc<[Unserved]>;
+
 /// The targets without an App of each AppSet that has been surveyed, by the AppSet's UID.
 #[derive(Default)]
-pub(super) struct UnservedTargets(Mutex<HashMap<String, Arc<[Unserved]>>>);
+pub(super) struct UnservedTargets(Mutex<HashMap<String, Targets>>);
 
 impl UnservedTargets {
     pub(super) fn set(&self, set: &Meta, targets: Vec<Unserved>) {
@@ -56,7 +58,7 @@ pub(super) struct Successors {
     /// The Apps of other owners by cluster, each with whether its owner may be a new name of this one.
     apps: HashMap<Address, Vec<(Arc<StoredApp>, bool)>>,
     /// The AppSets that may be a new name of it, with their targets that have no App, if they have been surveyed.
-    sets: Vec<(Arc<StoredAppSet>, Option<Arc<[Unserved]>>)>,
+    sets: Vec<(Arc<StoredAppSet>, Option<Targets>)>,
 }
 
 impl Successors {

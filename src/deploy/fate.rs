@@ -25,7 +25,7 @@ use crate::{
         keys::{KEPT_ANNOTATION, MANAGED_LABEL},
     },
     cluster::{ApiError, ObjectKey, Resource},
-    failure::Result,
+    failure::{Failure, Result},
 };
 
 /// A live object.
@@ -101,7 +101,7 @@ impl Judge<'_> {
 
     async fn own_part_alone(&self, key: &ObjectKey, found: &Found) -> Result<Option<Value>> {
         let alone = preexisting::alone(self.site, &found.resource, key, preexisting::own_part(self.site, &found.live));
-        alone.await.map_err(|error| error.failure(Reason::DeleteFailed, format!("{key}: checking what it holds")))
+        alone.await.map_err(|error| unchecked(key, found, error))
     }
 
     /// Whether the server accepts the object without our fields.
@@ -110,12 +110,14 @@ impl Judge<'_> {
         match preexisting::remove_fields(self.site, &path, &found.live, true).await {
             Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Ok(false),
             // It has changed, which the write itself finds out too.
-            Err(error) if !error.is(409) => {
-                Err(error.failure(Reason::DeleteFailed, format!("{key}: checking what it holds")))
-            }
+            Err(error) if !error.is(409) => Err(unchecked(key, found, error)),
             _ => Ok(true),
         }
     }
+}
+
+fn unchecked(key: &ObjectKey, found: &Found, error: ApiError) -> Failure {
+    error.without_secrets_of([&found.live]).failure(Reason::DeleteFailed, format!("{key}: checking what it holds"))
 }
 
 impl Fate {

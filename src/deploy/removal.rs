@@ -176,7 +176,7 @@ impl Removal {
             record.save(site).await?;
         }
         for item in self.items.iter().filter(|item| item.is_absent) {
-            note(record, &item.nominee.key, Outcome::Left(Op::Delete));
+            note(record, &item.nominee.key, Outcome::Left(Op::Delete), false);
         }
         let (going, recorded) = (HashSet::new(), record.created.clone());
         let judge = &Judge { site, data: &data, going: &going, recorded: recorded.as_deref() };
@@ -205,7 +205,10 @@ impl Removal {
                         spare: &self.spare,
                     };
                     let found = item.found.take();
-                    turns.push(async move { (index, Box::pin(turn.take(judge, found)).await) });
+                    turns.push(async move {
+                        let mut is_written = false;
+                        (index, Box::pin(turn.take(judge, found, &mut is_written)).await, is_written)
+                    });
                 }
             }
             if turns.is_empty() {
@@ -213,10 +216,10 @@ impl Removal {
                 return Ok(());
             }
             let results: Vec<_> = stream::iter(turns).buffer_unordered(REQUESTS_PER_APP).collect().await;
-            for (index, result) in results {
+            for (index, result, is_written) in results {
                 let item = &mut self.items[index];
                 item.verdict = Some(match result {
-                    Ok(outcome) => note(record, &item.nominee.key, outcome),
+                    Ok(outcome) => note(record, &item.nominee.key, outcome, is_written),
                     Err(failure) if failure.is_outage() => return Err(failure),
                     Err(failure) => Verdict::Failed(failure),
                 });
@@ -326,11 +329,11 @@ enum Outcome {
     Terminating(String),
 }
 
-/// Enters an outcome into the inventory and the run's changes.
-fn note(record: &mut Record, key: &ObjectKey, outcome: Outcome) -> Verdict {
+/// Enters an outcome into the inventory and the run's changes. `is_written` says that this very turn brought it about.
+fn note(record: &mut Record, key: &ObjectKey, outcome: Outcome, is_written: bool) -> Verdict {
     let Record { inventory, history, .. } = record;
     // The baseline goes when the change is noted. So it is noted once, even if the turn that made it was dropped.
-    let is_unnoted = inventory.0.get_mut(key).is_some_and(|entry| entry.baseline.take().is_some());
+    let is_unnoted = inventory.0.get_mut(key).is_some_and(|entry| entry.baseline.take().is_some()) || is_written;
     let (op, verdict) = match outcome {
         Outcome::Terminating(why) => (Some(Op::Delete), Verdict::Waiting(why)),
         Outcome::Kept(why) => {
@@ -355,7 +358,7 @@ struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    async fn take(self, judge: &Judge<'_>, mut found: Option<Found>) -> Result<Outcome> {
+    async fn take(self, judge: &Judge<'_>, mut found: Option<Found>, is_written: &mut bool) -> Result<Outcome> {
         let (site, key) = (judge.site, &self.nominee.key);
         for _ in 0..RACES {
             if found.is_none() {
@@ -395,6 +398,7 @@ impl Turn<'_> {
             };
             let op = if fate == Fate::Delete { Op::Delete } else { Op::Orphan };
             if self.entry.kept.is_none() || op == Op::Delete {
+                *is_written = true;
                 site.hub.changed(op, key);
                 let why = fate.reason().filter(|_| !matches!(fate, Fate::Shared(_)));
                 why.into_iter().for_each(|why| site.hub.event("Kept", format!("{key} stays: {why}")));

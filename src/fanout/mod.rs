@@ -26,7 +26,7 @@ pub use context::context_set;
 pub use draft::{Edition, Generated, expand_spec};
 pub use expansion::{Expansion, Outline, Set, Target};
 pub use history::{Entry, History, Ledger, Mode, Revision};
-pub use names::{DEFAULT_VARIANT, HUB_CLUSTER, is_namespace, label_value, state_name};
+pub use names::{DEFAULT_VARIANT, HUB_CLUSTER, dependent_name, is_namespace, label_value, state_name};
 pub use pins::{Input, Need, Pins, referenced_objects};
 pub use recipe::Recipe;
 pub use slots::{Seen, Slot, is_excluded, matches_pattern, namespace_names, opts_out, selected, slots};

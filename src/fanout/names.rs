@@ -32,6 +32,11 @@ pub fn state_name(set: &str, what: &str, identity: &[u8]) -> String {
     app_name(&["hubcap", set, what], &[set, what, &Digest::of([identity]).to_string()])
 }
 
+/// The name of the ConfigMap that depends on the resource of this `kind` and `name`.
+pub fn dependent_name(kind: &str, name: &str) -> String {
+    app_name(&[name, "hubcap"], &[kind, name])
+}
+
 /// Whether `name` can be a namespace's.
 pub fn is_namespace(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';

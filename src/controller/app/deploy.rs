@@ -197,10 +197,11 @@ impl Worker {
         }
         // So is the AppSet of a `context` that it has had. Where the two differ, that AppSet's going ends the conflict.
         let conflicts = matches!(&report.state, State::Failed(failure) if failure.reason == Reason::OwnershipConflict);
-        if taken && (conflicts || progress.as_ref().is_some_and(|progress| progress.applied)) {
-            if let Some(State::Deleting(why)) = self.dismiss_delegate(app).await? {
-                report.warnings.push(format!("the AppSet of its former context is not uninstalled yet: {why}"));
-            }
+        if taken
+            && (conflicts || progress.as_ref().is_some_and(|progress| progress.applied))
+            && let Some(State::Deleting(why)) = self.dismiss_delegate(app).await?
+        {
+            report.warnings.push(format!("the AppSet of its former context is not uninstalled yet: {why}"));
         }
         Ok(Report { progress, ..report.holding(held) })
     }

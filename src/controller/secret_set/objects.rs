@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     api::keys::{COPY_ANNOTATION, COPY_HOLDER_ANNOTATION, PULL_SECRET_PREFIX, SECRETSET_LABEL},
     cluster::{Excerpt, Listed},
-    controller::cache::Meta,
+    controller::{cache::Meta, hub::Hub},
     digest::Digest,
     fanout::label_value,
 };
@@ -52,17 +52,18 @@ impl Owner {
 /// A SecretSet on one hub. Of two hubs that have it, the one that got it later writes the copies, as with records.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Holder {
+    /// The UID of the hub's cluster, or of the SecretSet where the hub may not read that.
     uid: String,
     /// When it was created there or last told to take over, in milliseconds since 1970.
     since: i64,
 }
 
 impl Holder {
-    pub(super) fn of(set: &Meta) -> Self {
-        Self { uid: set.uid.clone(), since: set.held_since() }
+    pub(super) fn of(hub: &Hub, set: &Meta) -> Self {
+        Self { uid: hub.session.uid().unwrap_or(&set.uid).into(), since: set.held_since() }
     }
 
-    /// Whether this is another SecretSet than `other`, and a later one.
+    /// Whether this is another hub's SecretSet than `other`, and a later one.
     pub(super) fn supersedes(&self, other: &Self) -> bool {
         self.uid != other.uid && self.since > other.since
     }

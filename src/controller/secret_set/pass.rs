@@ -180,7 +180,7 @@ impl Worker {
                 source: source_name(spec),
                 account: place.account.clone(),
                 uninstalling: false,
-                holder: Holder::of(set),
+                holder: Holder::of(&self.hub, set),
             });
             self.matched.iter_mut().for_each(|matched| matched.extend([key.clone()]));
             orders.push((key.clone(), place, if intent.is_some() { Role::Selected } else { Role::Waiting }, intent));
@@ -198,7 +198,7 @@ impl Worker {
                 source: stored.spec.as_ref().ok().and_then(|spec| source_name(spec)),
                 account: place.account.clone(),
                 uninstalling: set.deleted.is_some(),
-                holder: Holder::of(set),
+                holder: Holder::of(&self.hub, set),
                 ..Intent::default()
             });
             self.row(set, key, place, Role::Left(whereabouts), intent)

@@ -237,10 +237,7 @@ impl Standalone {
         let (mut losses, mut doubt) = (Losses { existing: ledger.places.len(), has_target, ..Losses::default() }, None);
         for place in &ledger.places {
             let loses = match visits.get(&ClusterKey::of(subject.home(), place.secret.as_ref())) {
-                None => {
-                    let server = place.cluster.as_ref().map(|cluster| &cluster.server);
-                    picks_anew || server.is_none() || !visits.values().any(|other| other.is_new_way_to(server, &ledger))
-                }
+                None => true,
                 Some(_) if !picks_anew => false,
                 Some(visit) => match (self.picks(visit, &old).await, self.picks(visit, &new).await) {
                     (Ok(old), Ok(new)) => {
@@ -271,13 +268,6 @@ impl Standalone {
         let is_wanted = |name: &str| seen.namespace(name).is_some_and(|found| !fanout::opts_out(found, "secrets"));
         names.retain(|name| is_wanted(name) && !fanout::is_excluded(&rules, name));
         Ok(names)
-    }
-}
-
-impl Visit<'_> {
-    /// Whether it is a Secret that the SecretSet has not used so far, for the cluster at `server`.
-    fn is_new_way_to(&self, server: Option<&String>, ledger: &secret_set::Ledger) -> bool {
-        self.cluster.server.as_ref() == server && ledger.places.iter().all(|place| place.secret != self.cluster.secret)
     }
 }
 
