@@ -167,6 +167,11 @@ spec:
                   namespace of the record, which it never moves.'
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
+              deleteData:
+                description: 'Prune, replace and uninstall data objects like any other:
+                  claims, volumes, snapshots, and whatever owns one. Default: they
+                  stay.'
+                type: boolean
               dependsOn:
                 description: Apps of this namespace that must be ready before this
                   one deploys, and that are uninstalled after it.
@@ -2392,6 +2397,16 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              kept:
+                description: The objects that the App no longer renders and keeps
+                  for the sake of data, each with the reason. At most 20.
+                items:
+                  type: string
+                type: array
+              objectsDigest:
+                description: A digest of the names of its objects. Two Apps with the
+                  same one deploy the same objects.
+                type: string
               observedDigest:
                 description: For a generated App, the digest of the AppSet's output
                   that this status describes.
@@ -2405,6 +2420,20 @@ spec:
                   has been answered, by a check of the sources or by a failure or
                   hold.
                 type: string
+              pendingRemoval:
+                description: For a generated App, a prune or a move that waits for
+                  its AppSet to allow it.
+                properties:
+                  action:
+                    description: What would be done.
+                    type: string
+                  id:
+                    description: Tells it from the App's other removals.
+                    type: string
+                required:
+                - action
+                - id
+                type: object
               revision:
                 description: The number of the revision that is deployed, or being
                   deployed.
@@ -3238,6 +3267,11 @@ spec:
                         description: 'The namespace for objects that name none. Default:
                           the namespace of the record, which it never moves.'
                         type: string
+                      deleteData:
+                        description: 'Prune, replace and uninstall data objects like
+                          any other: claims, volumes, snapshots, and whatever owns
+                          one. Default: they stay.'
+                        x-kubernetes-preserve-unknown-fields: true
                       dependsOn:
                         description: Apps of this namespace that must be ready before
                           this one deploys, and that are uninstalled after it.
@@ -5428,6 +5462,12 @@ spec:
                 description: The error, while there is one. That of a set is cut to
                   1,500 characters.
                 type: string
+              warnings:
+                description: What the user should know although nothing has failed,
+                  such as data that targets keep.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
@@ -6388,6 +6428,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
+  # The same, and give a resource the dependent that shows a deletion with `--cascade=orphan`.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, delete]
@@ -6407,10 +6448,18 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  # See a hub that has another namespace of its own, and show this one to it, by a copy of its Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, update]
   # Follow Cluster API's Clusters, for `clusterSelector`.
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters]
     verbs: [list, watch]
+  # See that a deletion is older than its CRD, so as to uninstall nothing for it.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
   # Watch AppDefinitions, hold them with a finalizer, and say how they fare.
   - apiGroups: [hubcap.dev]
     resources: [appdefinitions]

@@ -115,6 +115,9 @@ spec:
                 description: "The namespace for objects that name none. Default: the namespace of the record, which it never moves."
                 pattern: "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
                 type: string
+              deleteData:
+                description: "Prune, replace and uninstall data objects like any other: claims, volumes, snapshots, and whatever owns one. Default: they stay."
+                type: boolean
               dependsOn:
                 description: "Apps of this namespace that must be ready before this one deploys, and that are uninstalled after it."
                 items:
@@ -2016,6 +2019,14 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              kept:
+                description: "The objects that the App no longer renders and keeps for the sake of data, each with the reason. At most 20."
+                items:
+                  type: string
+                type: array
+              objectsDigest:
+                description: A digest of the names of its objects. Two Apps with the same one deploy the same objects.
+                type: string
               observedDigest:
                 description: "For a generated App, the digest of the AppSet's output that this status describes."
                 type: string
@@ -2026,6 +2037,19 @@ spec:
               observedSync:
                 description: "The last value of the annotation `hubcap.dev/sync` that has been answered, by a check of the sources or by a failure or hold."
                 type: string
+              pendingRemoval:
+                description: "For a generated App, a prune or a move that waits for its AppSet to allow it."
+                properties:
+                  action:
+                    description: What would be done.
+                    type: string
+                  id:
+                    description: "Tells it from the App's other removals."
+                    type: string
+                required:
+                - action
+                - id
+                type: object
               revision:
                 description: "The number of the revision that is deployed, or being deployed."
                 format: uint32

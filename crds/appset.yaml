@@ -496,6 +496,9 @@ spec:
                       defaultNamespace:
                         description: "The namespace for objects that name none. Default: the namespace of the record, which it never moves."
                         type: string
+                      deleteData:
+                        description: "Prune, replace and uninstall data objects like any other: claims, volumes, snapshots, and whatever owns one. Default: they stay."
+                        x-kubernetes-preserve-unknown-fields: true
                       dependsOn:
                         description: "Apps of this namespace that must be ready before this one deploys, and that are uninstalled after it."
                         items:
@@ -2348,6 +2351,11 @@ spec:
               usefulErrorMessage:
                 description: "The error, while there is one. That of a set is cut to 1,500 characters."
                 type: string
+              warnings:
+                description: "What the user should know although nothing has failed, such as data that targets keep."
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec

@@ -214,6 +214,7 @@ fn an_object_that_was_there_before_loses_only_the_apps_fields() {
     let map = |name: &str, data: &str| with(object("v1", "ConfigMap", name), format!("data: {data}"));
     create(map("shared", "{theirs: a, both: b}"));
     create(map("whole", "{ours: old}"));
+    t.target.kubectl(&["apply", "-f", "-"], &map("applied", "{theirs: a}").to_string()).unwrap();
     create(deployment("whole", "old"));
     create(deployment("theirs", "old"));
     let image = "spec: {template: {spec: {containers: [{name: main, image: new}]}}}";
@@ -222,7 +223,7 @@ fn an_object_that_was_there_before_loses_only_the_apps_fields() {
         [map("shared", "{one: '1', both: b}"), map("whole", "{ours: new}"), deployment("whole", "new"), patch];
     t.deploy_with("one", manifests, "wait: false");
     t.ready("one");
-    t.deploy("two", map("shared", "{two: '2'}"));
+    t.deploy("two", [map("shared", "{two: '2'}"), map("applied", "{two: '2'}")]);
     t.ready("two");
 
     t.uninstall("one");
@@ -230,6 +231,7 @@ fn an_object_that_was_there_before_loses_only_the_apps_fields() {
     assert_eq!((t.target.find("ConfigMap", "whole"), t.target.find("Deployment", "whole")), (None, None));
     assert_eq!(container(&t.target.get("Deployment", "theirs"))["image"], "new");
     t.uninstall("two");
+    assert_eq!(t.target.get("ConfigMap", "applied")["data"], json!({"theirs": "a"}));
     let left = t.target.get("ConfigMap", "shared");
     assert_eq!(left["data"], json!({"theirs": "a", "both": "b"}));
     assert_eq!((&left["metadata"]["labels"], &left["metadata"]["annotations"]), (&Value::Null, &Value::Null));

@@ -57,7 +57,7 @@ pub(super) struct Args {
     /// Let kubeconfigs in Secrets run this credential plugin, with any arguments; may be repeated
     #[arg(long, value_name = "COMMAND", value_delimiter = ',')]
     allow_exec: Vec<String>,
-    /// Let `container` template steps run the images that match, where * is any text; may be repeated
+    /// Let `container` template steps run the images that match, where * is any text that does not change the host; may be repeated
     #[arg(long, value_name = "PATTERN", value_delimiter = ',', requires = "busybox_image")]
     allow_image: Vec<String>,
     /// An image with a static /bin/busybox, such as hubcap's own, which the Pods of those steps need

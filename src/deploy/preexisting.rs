@@ -15,9 +15,19 @@ fn foreign(live: &Value) -> impl Iterator<Item = &Value> {
     })
 }
 
-/// Whether `live` may hold content of others, which only the server can tell from defaults.
-pub(super) fn may_hold_more(live: &Value) -> bool {
-    !fields::managers(live).any(|entry| adopt::is_predecessor(entry) || adopt::is_kapp(entry))
+/// Whether `render` takes the place of the manifest that kapp or `kubectl apply` has made `live` from.
+///
+/// One that has no field in common with kubectl's manifest only adds to it.
+pub(super) fn replaces_its_manifest(live: &Value, render: &Value) -> bool {
+    fn has_any(set: &Value, value: &Value) -> bool {
+        let mut members =
+            set.as_object().into_iter().flatten().filter(|(key, _)| !["f:metadata", "f:type"].contains(&&key[..]));
+        members.any(|(key, subset)| {
+            fields::member(key, value).is_some_and(|own| fields::is_leaf(subset) || has_any(subset, own))
+        })
+    }
+    fields::managers(live)
+        .any(|entry| adopt::is_kapp(entry) || (adopt::is_predecessor(entry) && has_any(&entry["fieldsV1"], render)))
 }
 
 /// Whether `merged`, which is an object with the render applied, has content of others that `alone` lacks.
