@@ -65,15 +65,7 @@ impl Worker {
             Decision { fates: vec![Fate::Forget; leaving.len()], ..Decision::default() }
         } else {
             let deletion = Deletion { uid: &meta.uid, with_namespace: is_terminating(&hub, &meta.namespace).await };
-            let moment = Moment {
-                now,
-                seed: &meta.uid,
-                approval: meta.approval(),
-                existing: leaving.len(),
-                is_empty: true,
-                deletion: Some(deletion),
-                ..Moment::default()
-            };
+            let moment = Moment::of_deletion(deletion, now, meta.approval(), leaving.len());
             let removals = match self.last_removals.take() {
                 Some(removals) => removals,
                 None => self.archive.load_or_default().await?.removals,

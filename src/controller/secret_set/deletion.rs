@@ -60,15 +60,7 @@ impl Worker {
             leaver.knowledge = Knowledge::Unknown;
         }
         let deletion = Deletion { uid: &meta.uid, with_namespace: is_terminating(&self.hub, &meta.namespace).await };
-        let moment = Moment {
-            now,
-            seed: &meta.uid,
-            approval: meta.approval(),
-            existing: leaving.len(),
-            is_empty: true,
-            deletion: Some(deletion),
-            ..Moment::default()
-        };
+        let moment = Moment::of_deletion(deletion, now, meta.approval(), leaving.len());
         let entries = self.extents.for_guard(&rows, &leaving, meta.generation);
         let decision = self.guard.decide(&rules, self.last_removals.get_or_insert(ledger.removals), &entries, &moment);
         let hold = Hold::new(meta, &rules, &rows, &leaving, &decision).filter(|_| !deletion.with_namespace);

@@ -117,6 +117,22 @@ pub struct Moment<'a> {
     pub deletion: Option<Deletion<'a>>,
 }
 
+impl<'a> Moment<'a> {
+    /// For a set that is being deleted, and so loses all of its `existing` targets.
+    pub fn of_deletion(deletion: Deletion<'a>, now: i64, approval: Option<&'a str>, existing: usize) -> Self {
+        // The ledger may be gone, so tokens are seeded by the set's UID.
+        Self {
+            now,
+            seed: deletion.uid,
+            approval,
+            existing,
+            is_empty: true,
+            deletion: Some(deletion),
+            ..Self::default()
+        }
+    }
+}
+
 /// The deletion of a set.
 #[derive(Clone, Copy)]
 pub struct Deletion<'a> {
