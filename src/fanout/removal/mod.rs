@@ -209,8 +209,8 @@ impl Guard {
         };
         let mut open: Vec<_> = leavers.iter().filter(|leaver| !state.cleared.contains(&leaver.id)).collect();
         open.sort_by_key(|leaver| &leaver.id);
-        let (waiting, mut blocked): (Vec<_>, Vec<_>) = open.into_iter().partition(|leaver| is_unwanted(leaver));
-        blocked.retain(|leaver| leaver.knowledge == Knowledge::Blocked);
+        let (waiting, mut delayed): (Vec<_>, Vec<_>) = open.into_iter().partition(|leaver| is_unwanted(leaver));
+        delayed.retain(|leaver| matches!(leaver.knowledge, Knowledge::Shared | Knowledge::Blocked));
         state.emptied = moment.is_empty && (moment.is_edited || state.emptied) && !leavers.is_empty();
 
         let times = || waiting.iter().map(|leaver| self.0[&leaver.id].1);
@@ -222,7 +222,8 @@ impl Guard {
         };
         let gathered = first.saturating_add(moment.gathering);
         let quiet = last.saturating_add(after).min(first.saturating_add(after.saturating_mul(LONGEST_BURST)));
-        let hold = state.hold(rules, &waiting, moment).filter(|_| uninstalls && (state.held || gathered <= now));
+        let hold =
+            state.hold(rules, &waiting, &delayed, moment).filter(|_| uninstalls && (state.held || gathered <= now));
         let deletion_token = moment.deletion.map(|deletion| deletion_token(deletion.uid));
         let mut decision = Decision::default();
 
@@ -238,7 +239,7 @@ impl Guard {
         }
         let hold = hold.filter(|_| !held.is_empty());
         let deletion_token = deletion_token.filter(|_| hold.is_some());
-        held.extend(&blocked);
+        held.extend(delayed.iter().filter(|leaver| leaver.knowledge == Knowledge::Blocked));
         if !held.is_empty() {
             (state.held, state.suspected, state.blocked) = (true, hold == Some(Hold::Suspect), hold.is_none());
             let (count, ids) = (state.holds.to_string(), held.iter().map(|leaver| leaver.id.as_str()));
@@ -279,8 +280,8 @@ impl Guard {
 }
 
 impl Removals {
-    /// Why the uninstall of `waiting` needs approval, if it does.
-    fn hold(&self, rules: &Removal, waiting: &[&Leaver], moment: &Moment) -> Option<Hold> {
+    /// Why the uninstall of `waiting` needs approval, if it does. `delayed` may follow once a new target has deployed.
+    fn hold(&self, rules: &Removal, waiting: &[&Leaver], delayed: &[&Leaver], moment: &Moment) -> Option<Hold> {
         // What is held stays held, however long ago the uninstalls before it were.
         let counts = |at: &i64| (self.held && !self.blocked) || moment.now - at < WINDOW;
         let recent: usize = self.recent.iter().filter(|(at, _)| counts(at)).map(|(_, count)| count).sum();
@@ -295,9 +296,8 @@ impl Removals {
             }
             _ if recent + further > rules.limit().of(moment.existing + recent) => Some(Hold::Limit),
             _ if loses_all && self.emptied => Some(Hold::NoTarget),
-            [one, others @ ..] => {
-                (loses_all && others.iter().any(|other| other.cluster != one.cluster)).then_some(Hold::AllClusters)
-            }
+            [one, others @ ..] => (loses_all && others.iter().chain(delayed).any(|other| other.cluster != one.cluster))
+                .then_some(Hold::AllClusters),
         }
     }
 

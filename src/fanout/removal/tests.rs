@@ -135,6 +135,15 @@ fn the_default_limit_holds_an_edit_that_leaves_no_target_and_the_loss_of_all_clu
 }
 
 #[test]
+fn the_loss_of_all_clusters_is_held_while_one_of_them_waits_for_a_new_target() {
+    let mut bench = Bench { is_empty: true, ..Bench::new(json!({"after": "0s"})) };
+    let mut beside = |other| bench.decide(&[("a".into(), Knowledge::Unwanted), ("b".into(), other)]).fates;
+    assert_eq!(beside(Knowledge::Shared), [Fate::Held, Fate::Keep]);
+    assert_eq!(beside(Knowledge::Unwanted), [Fate::Held; 2]);
+    assert_eq!(beside(Knowledge::Replaced), [Fate::Uninstall; 2]);
+}
+
+#[test]
 fn only_the_edit_after_which_the_targets_went_counts() {
     let mut edits = Edits::since(Some(1));
     assert!(edits.observe(2, true, false) && edits.observe(2, true, true));
