@@ -236,6 +236,25 @@ fn a_move_by_the_kubeconfigs_namespace_waits_for_approval_and_deploy_asks() {
 }
 
 #[test]
+fn the_approval_of_a_move_does_not_release_a_later_one_from_the_same_place() {
+    let t = Test::start();
+    let (first, second) = (join(&t, "a", "prod"), t.target.create_namespace("$ID-second"));
+    release(&t, "1", "removal: {limit: 0}");
+    counts(&t, [1, 1, 1, 0, 0]);
+    let move_between = |from: &Kube, to: &Kube| {
+        t.register("a", to, "env: prod");
+        held(&t, "web", &format!("would uninstall from namespace {} of", from.namespace))
+    };
+    approve(&t, "web", &token(&move_between(&first, &second)));
+    first.gone("ConfigMap", "web");
+    t.hub.ready("AppSet", "web");
+
+    move_between(&second, &first);
+    move_between(&first, &second);
+    assert_eq!(values([&first, &second]), ["1", "1"]);
+}
+
+#[test]
 fn deploy_asks_about_what_labels_selectors_and_expressions_drop() {
     let t = Test::start();
     let user = User::of(&t);

@@ -90,6 +90,9 @@ pub struct PendingRemoval {
 }
 
 impl PendingRemoval {
+    /// What the `id` of a move begins with. The rest stands for the place that is left, so a later move may have it again.
+    pub const MOVE: &str = "move-";
+
     /// What the App's approval annotation says to have the objects left as they are. The `id` has them deleted.
     pub fn orphan_token(&self) -> String {
         format!("orphan-{}", self.id)

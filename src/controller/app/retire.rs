@@ -205,7 +205,8 @@ impl Worker {
             .collect();
         self.retirements.retain(|retirement| old.iter().any(|place| place.is(&retirement.place)));
         for place in &old {
-            let id = format!("move-{}", Digest::of([&place.cluster.server, &place.namespace, &place.slot]).short(12));
+            let digest = Digest::of([&place.cluster.server, &place.namespace, &place.slot]).short(12);
+            let id = format!("{}{digest}", PendingRemoval::MOVE);
             let request = PendingRemoval { id, action: format!("uninstall from {}, after a move", place.describe()) };
             // Where its Secret no longer leads there, nothing can be uninstalled.
             let is_out_of_reach = match self.reach(app, place, true) {

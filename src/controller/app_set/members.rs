@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{leavers::Leaver, survey::Existing};
 use crate::{
-    api::{AppSpec, Reason, keys},
+    api::{AppSpec, PendingRemoval, Reason, keys},
     cluster::{Api, ApiError},
     controller::{
         cache::{Meta, StoredApp},
@@ -93,6 +93,18 @@ impl Members {
         let due: Vec<_> = existing.values().flatten().filter(is_due).collect();
         self.patch_each(&due, &json!({"metadata": {"annotations": {keys::CLASS_ANNOTATION: self.hub.scope.class}}}))
             .await
+    }
+
+    /// Takes the approval of a move off each App that has finished it, so that it cannot release a later move.
+    pub(super) async fn withdraw_used_approvals(&self, set: &Meta, existing: &Existing) -> Result<()> {
+        let is_due = |app: &&Arc<StoredApp>| {
+            app.meta.approval().is_some_and(|answer| answer.contains(PendingRemoval::MOVE))
+                && app.places.len() == 1
+                && app.status.pending_removal.is_none()
+                && app.meta.is_controlled_by(set)
+        };
+        let due: Vec<_> = existing.values().flatten().filter(is_due).collect();
+        self.patch_each(&due, &json!({"metadata": {"annotations": {keys::APPROVE_ANNOTATION: null}}})).await
     }
 
     /// Each write is for the very state that was judged. An App that has changed wakes the AppSet anyway.

@@ -192,6 +192,7 @@ impl Worker {
         let orders = orders.collect();
         let mut due = self.members.apply(meta, orders).await;
         self.members.remove(meta, &leaving, &decision.fates).await?;
+        self.members.withdraw_used_approvals(meta, &existing).await?;
         let deleted = leavers::deleted_and_wanted(&survey);
         // The deletion of its namespace reaches the AppSet in a moment, and is then judged as a whole.
         if !deleted.is_empty() && !is_terminating(&hub, &meta.namespace).await {
