@@ -116,10 +116,16 @@ impl Suppliers {
     }
 }
 
+/// Whether a key has more than white space. A command whose output was redirected leaves none when it fails.
+pub fn has_content(data: &Data) -> bool {
+    data.values().any(|value| !value.trim_ascii().is_empty())
+}
+
 /// Says that a Secret or ConfigMap which had keys has none now.
 pub fn lost_keys(kind: DataKind, name: &str) -> Failure {
-    let message =
-        format!("{kind:?} {name} has lost all its keys, so nothing is changed; restore them, or stop using it");
+    let message = format!(
+        "{kind:?} {name} has lost all its keys or their content, so nothing is changed; restore them, or stop using it"
+    );
     Failure::new(Reason::ReferenceNotFound, message)
 }
 
@@ -194,7 +200,7 @@ impl References {
         let data = self.namespace.read(kind, name).await?;
         let (supplied, key) = (&mut self.notes.lock().supplied, (kind, name.to_owned()));
         match &data {
-            Some(data) => supplied.insert(key, !data.is_empty()),
+            Some(data) => supplied.insert(key, has_content(data)),
             None => supplied.remove(&key),
         };
         data.or_else(|| optional.then(Arc::default)).ok_or_else(|| not_found(kind, name))

@@ -1,6 +1,6 @@
 //! Data objects, and objects that were there before the App: what no prune, uninstall, move or replacement deletes.
 
-use hubcap::api::keys::{KEPT_ANNOTATION, PRUNE};
+use hubcap::api::keys::{DELETE_DATA_ANNOTATION, KEPT_ANNOTATION, PRUNE};
 use serde_json::{Value, json};
 
 use super::objects::*;
@@ -95,6 +95,7 @@ fn an_uninstall_keeps_data_with_the_secrets_that_it_needs_and_says_so() {
     t.deploy_with("db", &manifests, "wait: false");
     t.ready("db");
     create_under(&t.target, ("StatefulSet", "dropped"), claim("data-dropped-0"));
+    t.target.apply(claim("data-retained-0"));
     let uids = || [uid(&t.target, CLAIM, "data"), uid(&t.target, "Secret", "mounted-password")];
     let before = uids();
 
@@ -110,8 +111,40 @@ fn an_uninstall_keeps_data_with_the_secrets_that_it_needs_and_says_so() {
     t.deploy_with("other", &manifests, "wait: false");
     t.ready("other");
     assert_eq!(uids(), before);
-    user.ok("delete app/other --delete-data --yes").omits(&["kept"]);
-    assert_eq!((t.target.list(CLAIM, "").len(), t.target.list("Secret", "").len()), (0, 0));
+    let kept = format!("StatefulSet {0}/retained used it with {CLAIM} {0}/data-retained-0, which stays", t.id);
+    user.ok("delete app/other --delete-data --yes").has(&[&kept]);
+    assert_eq!(secrets.each_ref().map(|name| is_alive(&t.target, "Secret", name)), [false, true, false, false]);
+    assert_eq!(["data", "data-retained-0"].map(|name| is_alive(&t.target, CLAIM, name)), [false, true]);
+}
+
+#[test]
+fn a_password_stays_with_its_data_after_the_workload_has_stopped_using_either() {
+    let t = Test::start();
+    let deploy = |objects: &[Value]| {
+        t.deploy_with("db", stream(objects.to_vec()), "wait: false");
+        t.ready("db");
+    };
+    let (password, mounted) = (secret("db-password", "a: b"), database("Deployment", "db", mounting("data")));
+    let whole = [mounted, password.clone(), claim("data")];
+    deploy(&whole);
+    let before = uid(&t.target, "Secret", "db-password");
+
+    deploy(&[with(deployment("db", "db"), json!({"spec": mounting("data")})), claim("data")]);
+    assert!(text(&kept(&t, "db", 1)["kept"][0]).ends_with("/data, which stays)"));
+    deploy(&whole);
+    deploy(&[database("Deployment", "db", json!({})), password]);
+    t.uninstall("db");
+    assert_eq!(uid(&t.target, "Secret", "db-password"), before);
+}
+
+#[test]
+fn a_request_to_delete_data_does_not_hold_for_a_later_deletion() {
+    let t = Test::start();
+    t.deploy("db", claim("data"));
+    t.ready("db");
+    t.hub.patch("App", "db", json!({"metadata": {"annotations": {DELETE_DATA_ANNOTATION: "true"}}}));
+    User::of(&t).ok("delete app/db --yes");
+    assert!(is_alive(&t.target, CLAIM, "data"));
 }
 
 #[test]
@@ -214,7 +247,7 @@ fn an_object_that_was_there_before_loses_only_the_apps_fields() {
     let map = |name: &str, data: &str| with(object("v1", "ConfigMap", name), format!("data: {data}"));
     create(map("shared", "{theirs: a, both: b}"));
     create(map("whole", "{ours: old}"));
-    t.target.kubectl(&["apply", "-f", "-"], &map("applied", "{theirs: a}").to_string()).unwrap();
+    t.target.kubectl(&["apply", "-f", "-"], &map("applied", "{theirs: a, two: old}").to_string()).unwrap();
     create(deployment("whole", "old"));
     create(deployment("theirs", "old"));
     let image = "spec: {template: {spec: {containers: [{name: main, image: new}]}}}";

@@ -51,6 +51,9 @@ fn an_app_changes_nothing_while_its_values_have_no_keys() {
 
     set_size(&t, "small");
     t.target.holds("web", "small two");
+    t.hub.apply(secret("values", json!({"values.yml": "\n"})));
+    assert!(t.reason("web", "ReferenceNotFound").contains(LOST));
+    assert_eq!(values([&t.target]), ["small two"]);
     // An optional Secret may still be deleted.
     t.hub.delete("Secret", "values");
     t.target.holds("web", "default two");

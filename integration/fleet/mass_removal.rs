@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::sets::*;
 use crate::{
     cli::user::User,
-    engine::objects::{CRD, claim, cluster_role, object, stream, uid},
+    engine::objects::{CRD, annotated, claim, cluster_role, object, stream, uid},
     harness::{Document, GitRepo, Kube, Test, condition, config_map, eventually, items, text},
     preview::samples::resource,
 };
@@ -190,6 +190,39 @@ fn a_renamed_app_set_keeps_every_uid_even_while_the_new_one_waits_for_approval()
     user.ok("approve appset/third");
     t.hub.gone("AppSet", "second");
     assert_eq!(uids(&places, "ConfigMap", "a"), before);
+}
+
+#[test]
+fn a_renamed_app_set_leaves_what_the_new_one_cannot_mark_yet() {
+    let t = Test::start();
+    let (places, spec) = namespaces(&t, 1);
+    let make = |set: &str, value: &str| {
+        let first = annotated(config_map("first", value), "kapp.k14s.io/change-group", "first");
+        let second = annotated(config_map("second", "1"), "kapp.k14s.io/change-rule", "upsert after upserting first");
+        t.app_set(set, stream([first, second]), spec.clone());
+    };
+    make("old", "1");
+    t.hub.ready("AppSet", "old");
+    let before = (uids(&places, "ConfigMap", "first"), uids(&places, "ConfigMap", "second"));
+    make("new", "2");
+    t.hub.reason("AppSet", "new", "TargetsFailed");
+    t.hub.delete("AppSet", "old");
+    t.hub.gone("AppSet", "old");
+    t.hub.ready("AppSet", "new");
+    assert_eq!((uids(&places, "ConfigMap", "first"), uids(&places, "ConfigMap", "second")), before);
+}
+
+#[test]
+fn a_selector_that_trades_all_clusters_for_another_is_held() {
+    let t = Test::start();
+    let (old, new) = ([join(&t, "a", "prod"), join(&t, "b", "prod")], join(&t, "c", "lab"));
+    release(&t, "1", "removal: {after: 0s}");
+    counts(&t, [2, 2, 2, 0, 0]);
+    release(&t, "1", "{removal: {after: 0s}, clusters: [{secretRef: {name: c}}]}");
+    new.holds("web", "1");
+    held(&t, "web", "all of the AppSet's clusters");
+    t.barrier();
+    assert_eq!(values([&old[0], &old[1]]), ["1", "1"]);
 }
 
 #[test]

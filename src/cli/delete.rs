@@ -15,7 +15,7 @@ use crate::{
     fanout::removal::deletion_token,
 };
 
-pub(super) const DATA_GOES: &str = " Its claims, volumes and snapshots are deleted too.";
+pub(super) const DATA_GOES: &str = " The claims, volumes and snapshots that it has deployed are deleted too, but not those that a StatefulSet has made.";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -87,15 +87,16 @@ pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
                 set?;
             }
         }
-        for link in chain.links().iter().filter(|link| args.delete_data && (link.is("App") || link.is("AppSet"))) {
-            annotate(&client, link, keys::DELETE_DATA_ANNOTATION, "true").await?;
-        }
+        ask_for_data(&client, chain, args.delete_data).await?;
         let (named, worker) = (chain.named(), chain.worker());
         let deleted = client.api.delete(&named.path(), &json!({"uid": named.uid()})).await;
+        if deleted.is_err() && args.delete_data {
+            ask_for_data(&client, chain, false).await?;
+        }
         deleted.with_context(|| format!("deleting {}", named.title()))?;
         // The approval comes second, so that a deletion that is refused leaves none behind. An instance needs none.
         if (worker.is("AppSet") || worker.is("SecretSet")) && !named.is_instance() && !named.is_carvel() {
-            annotate(&client, worker, keys::APPROVE_ANNOTATION, &deletion_token(worker.uid())).await?;
+            annotate(&client, worker, keys::APPROVE_ANNOTATION, Some(&deletion_token(worker.uid()))).await?;
         }
     }
     let goal = Goal::Gone { orphan: args.orphan };
@@ -110,8 +111,22 @@ pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
     Ok(code)
 }
 
-/// Annotates a resource, unless it has gone.
-async fn annotate(client: &Client, object: &Object, key: &str, value: &str) -> Result<()> {
+/// Says whether the deletion takes the data along. What an attempt that failed has said must not hold for a later one.
+async fn ask_for_data(client: &Client, chain: &Chain, is_asked: bool) -> Result<()> {
+    for link in
+        chain.links().iter().filter(|link| (link.is("App") || link.is("AppSet")) && (is_asked || !link.is_deleted()))
+    {
+        let current = if is_asked { None } else { client.refresh(&Chain::alone(link.clone())).await? };
+        let is_set = |it: Chain| it.named().value["metadata"]["annotations"][keys::DELETE_DATA_ANNOTATION].is_string();
+        if is_asked || current.is_some_and(is_set) {
+            annotate(client, link, keys::DELETE_DATA_ANNOTATION, is_asked.then_some("true")).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Sets or removes an annotation of a resource, unless that has gone.
+async fn annotate(client: &Client, object: &Object, key: &str, value: Option<&str>) -> Result<()> {
     match client.patch(object, json!({"metadata": {"annotations": {key: value}}})).await {
         Err(error) if !error.is_absence() => Err(error).with_context(|| format!("writing {}", object.title())),
         _ => Ok(()),

@@ -22,6 +22,8 @@ use crate::{
 pub(super) const SUCCESSOR_CHECK: Duration = Duration::from_secs(1);
 /// A resource that was created longer than this before another's deletion is not taken for its new name.
 const LONGEST_RENAME: SignedDuration = SignedDuration::from_hours(1);
+/// An App that is still starting when it is this old is not expected to get there by itself.
+const LONGEST_START: SignedDuration = SignedDuration::from_mins(10);
 
 /// How far a successor has come.
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
@@ -106,6 +108,9 @@ impl Successors {
                     Some(Succession::Complete)
                 }
                 _ if digest.is_some() || was_healthy || !is_here(namespace_of(app)) => None,
+                None if app.meta.created.is_some_and(|at| Timestamp::now().duration_since(at) > LONGEST_START) => {
+                    is_new.then(|| stalled(&format!("App {}", app.meta.name), "it has not deployed in ten minutes"))
+                }
                 None => (*is_new || app.meta.created >= leaver.meta.created).then_some(Succession::Starting),
                 Some(ready) => is_new.then(|| stalled(&format!("App {}", app.meta.name), &ready.message)),
             }

@@ -56,7 +56,7 @@ pub(super) fn from_kapp(live: &Value, key: &ObjectKey, manager: &str) -> Option<
 }
 
 /// These managers' fields came from a manifest too, so ours replaces all of it, as another `kubectl apply` would.
-pub(super) fn is_predecessor(entry: &Value) -> bool {
+fn is_predecessor(entry: &Value) -> bool {
     entry["manager"] == "kubectl-client-side-apply" || fields::is_applied_by(entry, "kubectl")
 }
 

@@ -137,10 +137,7 @@ impl Writer<'_> {
     /// Whether `live` is somebody else's and holds more than the render, so that it must outlive the App.
     async fn adopts_in_part(&self, live: &Value) -> Result<bool> {
         let is_new_to_us = (self.first || !self.run.is_empty()) && inherited_marks(self.site, live).is_empty();
-        if !is_new_to_us
-            || self.planned.key.group_kind() == NAMESPACE
-            || preexisting::replaces_its_manifest(live, &self.planned.object())
-        {
+        if !is_new_to_us || self.planned.key.group_kind() == NAMESPACE || fields::managers(live).any(adopt::is_kapp) {
             return Ok(self.adopted);
         }
         let query = format!("fieldManager={}&force=true&dryRun=All", self.site.owner.manager());

@@ -83,7 +83,7 @@ pub(super) fn is_custom(key: &ObjectKey) -> bool {
 }
 
 /// Whether a StatefulSet asks for its claims to be deleted with it.
-pub(super) fn drops_its_claims(stateful_set: &Value) -> bool {
+fn drops_its_claims(stateful_set: &Value) -> bool {
     stateful_set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
 }
 
@@ -139,24 +139,24 @@ async fn owners_in(site: &Site, namespace: &str) -> Result<Owners, ApiError> {
     Ok(owners)
 }
 
-fn references(object: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn references(object: &Value) -> impl Iterator<Item = &Value> {
     object["metadata"]["ownerReferences"].as_array().into_iter().flatten()
 }
 
 /// The claims and Secrets that a workload names.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Uses<'a> {
-    pub claims: Vec<&'a str>,
-    /// It is a StatefulSet whose own claims outlive it.
-    pub leaves_claims: bool,
+    /// A StatefulSet's own claims have `*` in place of the ordinal.
+    pub claims: Vec<String>,
     /// For a custom resource, whose schema is not known, every text in its spec.
     pub secrets: Vec<&'a str>,
 }
 
 impl<'a> Uses<'a> {
     pub(super) fn of(key: &ObjectKey, live: &'a Value) -> Self {
-        let templates = live["spec"]["volumeClaimTemplates"].as_array().is_some_and(|templates| !templates.is_empty());
-        let mut uses = Self { leaves_claims: templates && !drops_its_claims(live), ..Self::default() };
+        let templates = live["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten();
+        let claims = templates.filter_map(|it| Some(format!("{}-{}-*", it["metadata"]["name"].as_str()?, key.name)));
+        let mut uses = Self { claims: claims.collect(), ..Self::default() };
         uses.collect(&live["spec"], is_custom(key));
         uses
     }
@@ -166,7 +166,7 @@ impl<'a> Uses<'a> {
             Value::String(text) if may_be_secret => self.secrets.push(text),
             Value::Array(items) => items.iter().for_each(|item| self.collect(item, may_be_secret)),
             Value::Object(fields) => {
-                self.claims.extend(value["persistentVolumeClaim"]["claimName"].as_str());
+                self.claims.extend(value["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned));
                 for (name, field) in fields.iter().filter(|(name, _)| !["imagePullSecrets", "key"].contains(&&name[..]))
                 {
                     self.collect(field, may_be_secret || name.to_lowercase().contains("secret"));
@@ -175,6 +175,12 @@ impl<'a> Uses<'a> {
             _ => {}
         }
     }
+}
+
+/// Whether `used`, which is one of [`Uses::claims`], stands for the claim `name`.
+pub(super) fn is_named(used: &str, name: &str) -> bool {
+    let ordinal = used.strip_suffix('*').and_then(|stem| name.strip_prefix(stem));
+    used == name || ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
 }
 
 #[cfg(test)]
@@ -204,15 +210,16 @@ mod tests {
         let mut uses = Uses::of(&key("apps", "Deployment"), &live);
         uses.secrets.sort_unstable();
         let secrets = vec!["env", "env-from", "projected", "volume"];
-        assert_eq!(uses, Uses { claims: vec!["data"], leaves_claims: false, secrets });
+        assert_eq!(uses, Uses { claims: vec!["data".into()], secrets });
     }
 
     #[test]
-    fn a_stateful_set_leaves_its_claims_unless_it_asks_otherwise() {
-        for (policy, leaves) in [(json!(null), true), (json!("Retain"), true), (json!("Delete"), false)] {
-            let spec =
-                json!({"volumeClaimTemplates": [{}], "persistentVolumeClaimRetentionPolicy": {"whenDeleted": policy}});
-            assert_eq!(Uses::of(&key("apps", "StatefulSet"), &json!({"spec": spec})).leaves_claims, leaves);
-        }
+    fn a_stateful_set_uses_the_claims_of_each_ordinal() {
+        let live = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}});
+        let used = Uses::of(&key("apps", "StatefulSet"), &live).claims.remove(0);
+        assert_eq!(
+            ["data-db-0", "data-db-12", "data-db-read-0"].map(|name| is_named(&used, name)),
+            [true, true, false]
+        );
     }
 }

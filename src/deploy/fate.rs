@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     Nominee, Site,
     apply::preconditions,
-    data::{self, DataCheck},
+    data::DataCheck,
     fields, guard,
     inventory::Entry,
     kapp::{annotations::DELETE_STRATEGY, labels::APP_LABEL},
@@ -72,8 +72,8 @@ impl Judge<'_> {
                 false => Fate::Shared(other.owner.clone()),
             });
         }
-        if let Some(user) = entry.used_by.as_ref().filter(|_| keep || !data::is_asked_for(site, live)) {
-            return Ok(Fate::KeepData(format!("{user} used it with data that stays")));
+        if let Some(why) = entry.needed.as_ref().filter(|_| keep || !Policy::of(live).delete_data) {
+            return Ok(Fate::KeepData(why.clone()));
         } else if keep {
             return Ok(Fate::Orphan("it is marked never to be deleted".into()));
         }

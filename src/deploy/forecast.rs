@@ -24,10 +24,10 @@ use super::{
     },
     mass_prune,
     order::{CRD, JOB, NAMESPACE},
-    owner,
+    owner, passwords,
     plan::{Plan, Planned},
     record::{self, Record},
-    removal::{Cause, note_needed_secrets},
+    removal::Cause,
     run,
 };
 use crate::{
@@ -215,7 +215,8 @@ impl Forecast {
             }
         }
         let objects = leaving.iter().map(|(key, _, found)| (*key, &found.live)).collect();
-        note_needed_secrets(site, cause, &data, &objects, &mut self.record.inventory).await?;
+        let keys = nominees.iter().map(|nominee| &nominee.key).collect();
+        passwords::note_needed(site, &data, &keys, &objects, &mut self.record.inventory).await?;
 
         // What a Namespace or a CRD still holds depends on what becomes of the others.
         leaving.sort_by_key(|(key, ..)| matches!(key.group_kind(), NAMESPACE | CRD));

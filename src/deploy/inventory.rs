@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Planned;
+use super::{passwords, plan::Planned};
 use crate::{cluster::ObjectKey, digest::Digest, failure::abridge};
 
 /// An object that may exist, and the API version to look for it under.
@@ -46,9 +46,12 @@ pub(super) struct Entry {
     /// Why it stays for the sake of data, once it has left the render.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<String>,
-    /// For a Secret that has left the render, a workload that used it with data that stays.
+    /// For a Secret, each claim that a workload has used together with it, and that workload.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub used_with: BTreeMap<String, String>,
+    /// For a Secret that has left the render, why data needs it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub used_by: Option<String>,
+    pub needed: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,12 +77,13 @@ impl Inventory {
         for (key, entry) in &mut self.0 {
             entry.wanted.take_if(|content| !unknown.contains(&(key.group_kind(), &key.name, &*content)));
         }
-        for planned in known {
+        for planned in &known {
             let entry = self.0.entry(planned.key.clone()).or_default();
             entry.api_version.clone_from(&planned.outline().api_version);
-            (entry.keep, entry.kept, entry.used_by) = (planned.outline().policy.keep, None, None);
+            (entry.keep, entry.kept, entry.needed) = (planned.outline().policy.keep, None, None);
             entry.wanted.get_or_insert_with(|| planned.outline().content.clone());
         }
+        passwords::note_rendered(self, &known);
     }
 
     /// Lists `nominees`, where they are not listed yet.

@@ -33,6 +33,7 @@ mod options;
 mod order;
 mod output;
 mod owner;
+mod passwords;
 mod plan;
 mod policy;
 mod preexisting;

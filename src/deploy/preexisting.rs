@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Site, adopt, apply::preconditions, fields, owner};
+use super::{Site, apply::preconditions, fields, owner};
 use crate::cluster::{ApiError, ObjectKey, Resource};
 
 /// Controllers fill these in for whoever owns the object, so they are nobody else's content.
@@ -13,21 +13,6 @@ fn foreign(live: &Value) -> impl Iterator<Item = &Value> {
     fields::managers(live).filter(|entry| {
         entry["subresource"].is_null() && !owner::is_owner(entry["manager"].as_str().unwrap_or_default())
     })
-}
-
-/// Whether `render` takes the place of the manifest that kapp or `kubectl apply` has made `live` from.
-///
-/// One that has no field in common with kubectl's manifest only adds to it.
-pub(super) fn replaces_its_manifest(live: &Value, render: &Value) -> bool {
-    fn has_any(set: &Value, value: &Value) -> bool {
-        let mut members =
-            set.as_object().into_iter().flatten().filter(|(key, _)| !["f:metadata", "f:type"].contains(&&key[..]));
-        members.any(|(key, subset)| {
-            fields::member(key, value).is_some_and(|own| fields::is_leaf(subset) || has_any(subset, own))
-        })
-    }
-    fields::managers(live)
-        .any(|entry| adopt::is_kapp(entry) || (adopt::is_predecessor(entry) && has_any(&entry["fieldsV1"], render)))
 }
 
 /// Whether `merged`, which is an object with the render applied, has content of others that `alone` lacks.

@@ -38,9 +38,10 @@ fn record(input: &mut Input) -> Record {
     let row = |input: &mut Input| {
         let Nominee { key, api_version } = nominee(input);
         let (wanted, applied, baseline) = (maybe(input), maybe(input), maybe(input));
-        let (succeeded, keep, adopted, kept, used_by) =
+        let (succeeded, keep, adopted, kept, needed) =
             (input.any(), input.any(), input.any(), maybe(input), maybe(input));
-        (key, Entry { api_version, wanted, applied, baseline, succeeded, keep, adopted, kept, used_by })
+        let used_with = maybe(input).zip(maybe(input)).into_iter().collect();
+        (key, Entry { api_version, wanted, applied, baseline, succeeded, keep, adopted, kept, used_with, needed })
     };
     let revision = |input: &mut Input| {
         json!({

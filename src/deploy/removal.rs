@@ -2,26 +2,22 @@
 //!
 //! An object leaves the inventory only once it is gone or no longer ours. Data that a prune keeps stays listed.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use futures::{StreamExt, stream};
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
     Nominee, REQUESTS_PER_APP, Site, Verdict,
     apply::RACES,
-    data::{self, CLAIM, DataCheck, Uses},
+    data::{self, DataCheck},
     fate::{Fate, Found, Judge, find},
     health,
-    inventory::{Entry, Inventory},
+    inventory::Entry,
     list_failures, list_waits,
     order::{self, Change, Gate, Graph, Node, Rules, SECRET},
     output::Op,
-    policy::Policy,
+    passwords,
     record::Record,
     siblings,
 };
@@ -51,6 +47,8 @@ pub(super) enum Cause {
     /// The same, under `removal.policy: Orphan`, so that none is deleted.
     Orphan,
     Uninstall,
+    /// The App is deleted, and another one renders the same objects. None is deleted.
+    HandOver,
 }
 
 /// The deletion of a set of objects, in order.
@@ -105,7 +103,7 @@ impl Removal {
         let held = self.items.iter().zip(tied).find(|(item, tied)| *tied && item.verdict.is_none());
         let held = held.map(|(item, _)| item.nominee.key.clone());
         if held.is_some() {
-            self.wake = None;
+            (self.wake, self.graph) = (None, None);
             self.items.iter_mut().for_each(|item| item.found = None);
         }
         Ok(held)
@@ -131,11 +129,15 @@ impl Removal {
         };
         let reads: Vec<_> = self.items.iter().map(read).collect();
         let results: Vec<_> = stream::iter(reads).buffered(REQUESTS_PER_APP).collect().await;
+        let has_secret = self.items.iter().any(|item| item.nominee.key.group_kind() == SECRET);
         for (item, result) in self.items.iter_mut().zip(results) {
+            // Only the live custom resource tells whether data needs that Secret.
+            let is_needed = has_secret && data::is_custom(&item.nominee.key);
             match result {
                 Ok(Some(found)) => (item.rules, item.found) = (Rules::of(&found.live).unwrap_or_default(), Some(found)),
                 Ok(None) => (item.is_absent, item.verdict) = (true, Some(Verdict::Done)),
                 Err(failure) if failure.is_outage() => return Err(failure),
+                Err(failure) if is_needed && failure.reason != Reason::Forbidden => return Err(failure),
                 Err(_) => {}
             }
         }
@@ -169,9 +171,9 @@ impl Removal {
     async fn sweep(&mut self, site: &Site, record: &mut Record, conceded: &HashSet<ObjectKey>) -> Result<()> {
         let (graph, data) = (self.take_graph(site).await?, DataCheck::default());
         let found = self.items.iter().filter_map(|item| Some((&item.nominee.key, &item.found.as_ref()?.live)));
-        let leaving = found.filter(|(_, live)| site.owner.mark_or_kept_on(live).is_some()).collect();
-        if note_needed_secrets(site, self.cause, &data, &leaving, &mut record.inventory).await? && record.uid.is_some()
-        {
+        let found = found.filter(|(_, live)| site.owner.mark_or_kept_on(live).is_some()).collect();
+        let leaving = self.items.iter().map(|item| &item.nominee.key).collect();
+        if passwords::note_needed(site, &data, &leaving, &found, &mut record.inventory).await? && record.uid.is_some() {
             // The workloads go first, and nothing else tells afterwards.
             record.save(site).await?;
         }
@@ -269,54 +271,6 @@ impl Doomed {
     }
 }
 
-/// Notes in the inventory which of the `leaving` Secrets a leaving workload has used with data that stays.
-///
-/// Returns whether that is news.
-pub(super) async fn note_needed_secrets(
-    site: &Site,
-    cause: Cause,
-    data: &DataCheck,
-    leaving: &HashMap<&ObjectKey, &Value>,
-    inventory: &mut Inventory,
-) -> Result<bool> {
-    let mut is_news = false;
-    for (&key, &live) in leaving {
-        let beside = |kind: &str, name: &str| ObjectKey {
-            group: String::new(),
-            kind: kind.into(),
-            namespace: key.namespace.clone(),
-            name: name.into(),
-        };
-        let uses = Uses::of(key, live);
-        let mut secrets: Vec<_> = uses.secrets.iter().map(|name| beside(SECRET.1, name)).collect();
-        secrets.retain(|secret| leaving.get(secret).is_some_and(|live| !Policy::of(live).delete_data));
-        if secrets.is_empty() {
-            continue;
-        }
-        let stays = |claim: ObjectKey| match (leaving.get(&claim), inventory.0.get(&claim)) {
-            (Some(live), entry) => {
-                !data::is_asked_for(site, live) || Policy::of(live).keep || entry.is_some_and(|entry| entry.keep)
-            }
-            (None, entry) => {
-                !site.delete_data && (cause == Cause::Uninstall || entry.is_some_and(|it| it.kept.is_some()))
-            }
-        };
-        if (uses.leaves_claims && !site.delete_data)
-            || uses.claims.iter().any(|name| stays(beside(CLAIM, name)))
-            || data.objection(site, key, live).await?.is_some()
-        {
-            for secret in secrets {
-                if let Some(entry) = inventory.0.get_mut(&secret).filter(|entry| entry.used_by.is_none()) {
-                    (entry.used_by, is_news) = (Some(key.to_string()), true);
-                    // Data that stays despite `deleteData` is marked never to be deleted, which holds for this too.
-                    entry.keep |= site.delete_data;
-                }
-            }
-        }
-    }
-    Ok(is_news)
-}
-
 /// What has come of one object's turn.
 enum Outcome {
     /// It is gone or no longer ours, in this turn or an earlier one that was cut short.
@@ -386,6 +340,7 @@ impl Turn<'_> {
                     return Ok(Outcome::Terminating(health::terminating(live)));
                 }
                 Cause::Orphan => other.map_or(Fate::Orphan("removal.policy is Orphan".into()), Fate::Shared),
+                Cause::HandOver => other.map_or(Fate::Orphan("another App is taking it over".into()), Fate::Shared),
                 Cause::Prune | Cause::Uninstall => judge.fate(key, &found, &mark, &self.entry).await?,
             };
             let is_done = match fate.carry_out(site, key, &found, &mark, self.cause == Cause::Prune).await {

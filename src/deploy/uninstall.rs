@@ -28,6 +28,7 @@ pub struct Uninstall {
     removal: Option<Removal>,
     /// Whether every object has had its turn, so that what is still listed as kept does stay.
     is_swept: bool,
+    cause: Cause,
 }
 
 impl Uninstall {
@@ -84,7 +85,22 @@ impl Uninstall {
                 ),
             }
         }
-        Ok(Some(Self { site, record, all_hooks, spare, hooks: None, removal: None, is_swept: false }))
+        Ok(Some(Self {
+            site,
+            record,
+            all_hooks,
+            spare,
+            hooks: None,
+            removal: None,
+            is_swept: false,
+            cause: Cause::Uninstall,
+        }))
+    }
+
+    /// Makes it only take the App's marks off, and run no delete hook, since another App renders the same objects.
+    pub fn hand_over(&mut self) {
+        self.cause = Cause::HandOver;
+        self.record.history.farewells.clear();
     }
 
     /// Whether it deletes data objects too.
@@ -124,8 +140,7 @@ impl Uninstall {
             // Once the last hooks have begun, the objects are gone and the inventory holds only those hooks.
             let due = self.record.inventory.nominees(|_, entry| entry.kept.is_none() || !self.is_swept);
             if self.hooks.is_none() && !due.is_empty() {
-                let removal =
-                    self.removal.get_or_insert_with(|| Removal::new(Cause::Uninstall, due, self.spare.clone()));
+                let removal = self.removal.get_or_insert_with(|| Removal::new(self.cause, due, self.spare.clone()));
                 match removal.step(&self.site, &mut self.record).await? {
                     Verdict::Done => (self.removal, self.is_swept) = (None, true),
                     verdict => return Ok(verdict),

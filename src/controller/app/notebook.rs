@@ -3,6 +3,7 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use futures::future::BoxFuture;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -19,6 +20,9 @@ use crate::{
     deploy::{self, Clearance, Holder, Nominee, Sibling, Site},
     failure::Result,
 };
+
+/// For how long `--take-over` also consents to going on without the sealing key. Its annotation stays for good.
+const TAKE_OVER_CONSENT: SignedDuration = SignedDuration::from_hours(1);
 
 /// What one App keeps on the hub besides its status.
 pub(super) struct Notebook {
@@ -117,7 +121,8 @@ impl Notebook {
         let ids = [self.hub.session.uid(), set.as_ref().map(|set| set.meta.uid.as_str()), Some(&self.meta.uid)];
         let ids = ids.into_iter().flatten().map(str::to_owned).collect();
         let mut metas = app.iter().map(|app| &app.meta).chain(set.iter().map(|set| &set.meta));
-        let is_told = metas.any(|meta| meta.told_to_take_over() > meta.created);
+        let is_recent = |told: &Timestamp| Timestamp::now().duration_since(*told) < TAKE_OVER_CONSENT;
+        let is_told = metas.any(|meta| meta.told_to_take_over().filter(is_recent) > meta.created);
         Holder { hub: self.hub.session.server().into(), ids, since, former: Vec::new(), is_told }
     }
 

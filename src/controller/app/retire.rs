@@ -346,6 +346,9 @@ impl Worker {
             if let (Some(uninstall), Some(Ok(spec))) = (&mut opened, inherited.map(|app| &app.spec)) {
                 uninstall.inherit(spec).await?;
             }
+            if self.app.as_ref().is_some_and(|app| app.meta.is_handed_over()) {
+                opened.iter_mut().for_each(Uninstall::hand_over);
+            }
             retirement.uninstall = opened.map(|uninstall| (session.clone(), uninstall));
         }
         match &mut retirement.uninstall {

@@ -22,7 +22,7 @@ use crate::{
     failure::{Failure, Result},
     fanout::{
         Generated, Standing,
-        removal::{Fate, deletion_token},
+        removal::{Fate, Knowledge, deletion_token, hand_over_token},
     },
     retry::Backoff,
 };
@@ -243,12 +243,15 @@ impl Members {
     pub(super) async fn remove(&mut self, set: &Meta, leavers: &[Leaver<'_>], fates: &[Fate]) -> Result<()> {
         let (hub, api, earlier) = (&self.hub, &self.api, std::mem::take(&mut self.deleted));
         let mut removals = Vec::new();
-        for (Leaver { app, request, .. }, fate) in leavers.iter().zip(fates) {
+        for (Leaver { app, request, knowledge, .. }, fate) in leavers.iter().zip(fates) {
             let (meta, id) = (&app.meta, (app.meta.uid.clone(), app.meta.version));
             let answer = match (fate, request) {
                 (Fate::Keep | Fate::Held, _) => continue,
                 (Fate::Uninstall, Some(request)) => Some(request.id.clone()),
                 (Fate::Forget, Some(request)) => Some(request.orphan_token()),
+                (Fate::Uninstall, None) if *knowledge == Knowledge::Replaced || meta.is_handed_over() => {
+                    Some(hand_over_token(&meta.uid))
+                }
                 (Fate::Uninstall, None) => Some(deletion_token(&meta.uid)),
                 (Fate::Forget, None) => None,
             };

@@ -156,6 +156,7 @@ impl Worker {
             approval,
             existing: existing.values().flatten().filter(|app| !leavers::is_uninstalling(app)).count(),
             is_empty,
+            is_elsewhere: !is_empty && survey.rows.iter().all(|row| existing.get(row.key).is_none_or(Vec::is_empty)),
             is_edited: self.edits.observe(meta.generation, is_empty, !survey.is_partial),
             gathering: if could_pass_limit { leavers::gathering(&survey, &leaving) } else { 0 },
             deletion: None,

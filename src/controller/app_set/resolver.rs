@@ -123,7 +123,8 @@ impl Resolver {
         match (&need.input, self.probes.get(need)?) {
             // A copy's name stands for its content, so a copy of another name was not empty.
             (Input::Data { kind, name, .. }, Probe::Data { pin: Ok(pin), copy: Some((_, data)), .. })
-                if data.is_empty() && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) =>
+                if !crate::references::has_content(data)
+                    && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) =>
             {
                 Some((*kind, name))
             }

@@ -25,7 +25,7 @@ use crate::{
         bulletin::{Address, Topic},
     },
     failure::{Failure, Result, abridge},
-    fanout::removal::deletion_token,
+    fanout::removal::{deletion_token, hand_over_token},
     references::Data,
 };
 
@@ -71,7 +71,12 @@ impl Meta {
 
     /// Whether its uninstall has been approved: by a person, by its owner, or for a generated App by its AppSet.
     pub fn is_deletion_approved(&self) -> bool {
-        self.approval() == Some(&deletion_token(&self.uid))
+        self.approval() == Some(&deletion_token(&self.uid)) || self.is_handed_over()
+    }
+
+    /// Whether its AppSet has told it to go and leave its objects to another App.
+    pub fn is_handed_over(&self) -> bool {
+        self.approval() == Some(&hand_over_token(&self.uid))
     }
 
     /// Whether it is being deleted with `hubcap delete --delete-data`.

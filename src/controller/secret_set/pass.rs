@@ -137,6 +137,7 @@ impl Worker {
             seed: &ledger.seed,
             approval: set.approval(),
             is_empty,
+            is_elsewhere: !is_empty && rows.iter().all(|row| row.has_left() || row.place.footprint.is_empty()),
             is_edited: self.edits.observe(set.generation, is_empty, true),
             existing: rows.iter().filter(|row| !row.place.footprint.is_empty()).count(),
             ..Moment::default()

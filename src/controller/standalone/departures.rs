@@ -67,6 +67,8 @@ pub(super) struct Losses {
     pub existing: usize,
     /// Whether it would have any.
     pub has_target: bool,
+    /// Whether it would have one on a cluster that it has deployed to.
+    pub keeps_a_cluster: bool,
 }
 
 impl Losses {
@@ -79,7 +81,8 @@ impl Losses {
         };
         let leavers: Vec<_> = self.clusters.iter().enumerate().map(leaver).collect();
         let (now, existing, is_empty) = (Timestamp::now().as_millisecond(), self.existing, !self.has_target);
-        let moment = Moment { now, existing, is_empty, is_edited, ..Moment::default() };
+        let is_elsewhere = self.has_target && !self.keeps_a_cluster;
+        let moment = Moment { now, existing, is_empty, is_elsewhere, is_edited, ..Moment::default() };
         let decision = Guard::default().decide(rules, &mut state, &leavers, &moment);
         decision.hold.map(|hold| hold.describe(&kind.to_string(), rules))
     }
@@ -196,6 +199,7 @@ impl Standalone {
         for old in existing.iter().filter(|app| !undrafted.contains(&app.meta.name)) {
             let Some(place) = old.places.last() else { continue };
             let key = ClusterKey::of(subject.home(), place.secret.as_ref());
+            losses.keeps_a_cluster |= selected.visits.iter().any(|visit| visit.key == key);
             let is_dropped = old.switches.noop_delete && old.member.is_some();
             if !is_dropped
                 && !unknown.contains(&key)
@@ -236,6 +240,7 @@ impl Standalone {
         let has_target = !visits.is_empty() && !picks_anew;
         let (mut losses, mut doubt) = (Losses { existing: ledger.places.len(), has_target, ..Losses::default() }, None);
         for place in &ledger.places {
+            losses.keeps_a_cluster |= visits.contains_key(&ClusterKey::of(subject.home(), place.secret.as_ref()));
             let loses = match visits.get(&ClusterKey::of(subject.home(), place.secret.as_ref())) {
                 None => true,
                 Some(_) if !picks_anew => false,

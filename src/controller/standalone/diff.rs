@@ -316,7 +316,12 @@ impl<'a> Survey<'a> {
             Err(failure) => return (Compared { errors: vec![failure.message], ..compared }, None),
         };
         let place = Place::wanted(&work.app, &work.spec, session);
-        self.losses.lock().entry(visit.subject.title.clone()).or_default().has_target = true;
+        {
+            let mut losses = self.losses.lock();
+            let losses = losses.entry(visit.subject.title.clone()).or_default();
+            losses.has_target = true;
+            losses.keeps_a_cluster |= !self.existing(visit).is_empty();
+        }
         self.places.lock().push((&visit.subject.title, place.clone()));
         let old = self.existing(visit).iter().find(|old| old.is(&compared.target, Some(&place)));
         match old {

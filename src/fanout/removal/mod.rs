@@ -23,6 +23,11 @@ pub fn deletion_token(uid: &str) -> String {
     token(uid, ["deletion"])
 }
 
+/// The token by which a generated App goes without deleting anything, since another App has its objects.
+pub fn hand_over_token(uid: &str) -> String {
+    token(uid, ["hand-over"])
+}
+
 /// Something that a set has deployed, and that would go.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Leaver {
@@ -90,6 +95,9 @@ pub struct Removals {
     /// An edit has left the set with no target.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     emptied: bool,
+    /// The set has lost all of its clusters, whatever others it has deployed to since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    elsewhere: bool,
     /// Counts holds, so that a later one of the same targets has another token.
     holds: u64,
 }
@@ -107,6 +115,8 @@ pub struct Moment<'a> {
     pub existing: usize,
     /// The set has no target left, as far as its targets are known.
     pub is_empty: bool,
+    /// It has targets only on clusters where it has deployed nothing.
+    pub is_elsewhere: bool,
     /// It had targets before its last edit.
     pub is_edited: bool,
     /// New Apps are starting, which may take over what the leavers have.
@@ -212,6 +222,7 @@ impl Guard {
         let (waiting, mut delayed): (Vec<_>, Vec<_>) = open.into_iter().partition(|leaver| is_unwanted(leaver));
         delayed.retain(|leaver| matches!(leaver.knowledge, Knowledge::Shared | Knowledge::Blocked));
         state.emptied = moment.is_empty && (moment.is_edited || state.emptied) && !leavers.is_empty();
+        state.elsewhere = (moment.is_elsewhere || state.elsewhere) && !(waiting.is_empty() && delayed.is_empty());
 
         let times = || waiting.iter().map(|leaver| self.0[&leaver.id].1);
         let (first, last) = (times().min().unwrap_or(now), times().max().unwrap_or(now));
@@ -288,7 +299,7 @@ impl Removals {
         let is_counted = |id: &str| whole_of(id).and_then(|whole| self.wholes.get(whole)).is_some_and(counts);
         let further = waiting.iter().filter(|leaver| !is_counted(&leaver.id)).count();
         // While new targets are starting, it is not known yet whether there will be none.
-        let loses_all = rules.limit.is_none() && moment.is_empty && (self.held || !moment.settling);
+        let loses_all = rules.limit.is_none() && (moment.is_empty || self.elsewhere) && (self.held || !moment.settling);
         match waiting {
             [] => None,
             _ if self.suspected || waiting.iter().any(|leaver| leaver.knowledge == Knowledge::Suspect) => {

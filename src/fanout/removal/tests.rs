@@ -17,6 +17,7 @@ struct Bench {
     settling: bool,
     gathering: i64,
     is_empty: bool,
+    is_elsewhere: bool,
     is_edited: bool,
     deletion: Option<Deletion<'static>>,
 }
@@ -27,9 +28,20 @@ impl Bench {
     }
 
     fn decide(&mut self, leavers: &[(String, Knowledge)]) -> Decision {
-        let Self { now, settling, gathering, is_empty, is_edited, deletion, .. } = *self;
+        let Self { now, settling, gathering, is_empty, is_elsewhere, is_edited, deletion, .. } = *self;
         let (seed, approval) = ("seed", self.approval.as_deref());
-        let moment = Moment { now, seed, approval, existing: 20, settling, gathering, is_empty, is_edited, deletion };
+        let moment = Moment {
+            now,
+            seed,
+            approval,
+            existing: 20,
+            settling,
+            gathering,
+            is_empty,
+            is_elsewhere,
+            is_edited,
+            deletion,
+        };
         // A small letter and its capital are on one cluster.
         let leaver = |(id, knowledge): &(String, _)| Leaver {
             id: id.clone(),
@@ -141,6 +153,17 @@ fn the_loss_of_all_clusters_is_held_while_one_of_them_waits_for_a_new_target() {
     assert_eq!(beside(Knowledge::Shared), [Fate::Held, Fate::Keep]);
     assert_eq!(beside(Knowledge::Unwanted), [Fate::Held; 2]);
     assert_eq!(beside(Knowledge::Replaced), [Fate::Uninstall; 2]);
+}
+
+#[test]
+fn the_loss_of_all_clusters_stays_held_once_another_cluster_has_deployed() {
+    let mut bench = Bench { is_elsewhere: true, ..Bench::new(json!({"after": "0s"})) };
+    assert_eq!(bench.unwanted(0, "ab").hold, Some(Hold::AllClusters));
+    bench.is_elsewhere = false;
+    bench.restart();
+    assert_eq!(bench.unwanted(1, "ab").hold, Some(Hold::AllClusters));
+    bench.unwanted(2, "");
+    assert_eq!(bench.unwanted(3, "ab").fates, [Fate::Uninstall; 2]);
 }
 
 #[test]
