@@ -2420,9 +2420,13 @@ spec:
                   has been answered, by a check of the sources or by a failure or
                   hold.
                 type: string
+              pendingApproval:
+                description: For a lone App, the token that releases a held prune
+                  of many Apps.
+                type: string
               pendingRemoval:
-                description: For a generated App, a prune or a move that waits for
-                  its AppSet to allow it.
+                description: 'A prune or a move that waits: for a generated App, until
+                  its AppSet allows it.'
                 properties:
                   action:
                     description: What would be done.

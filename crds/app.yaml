@@ -2037,8 +2037,11 @@ spec:
               observedSync:
                 description: "The last value of the annotation `hubcap.dev/sync` that has been answered, by a check of the sources or by a failure or hold."
                 type: string
+              pendingApproval:
+                description: "For a lone App, the token that releases a held prune of many Apps."
+                type: string
               pendingRemoval:
-                description: "For a generated App, a prune or a move that waits for its AppSet to allow it."
+                description: "A prune or a move that waits: for a generated App, until its AppSet allows it."
                 properties:
                   action:
                     description: What would be done.

@@ -1,12 +1,13 @@
 //! Data objects, and objects that were there before the App: what no prune, uninstall, move or replacement deletes.
 
 use hubcap::api::keys::{DELETE_DATA_ANNOTATION, KEPT_ANNOTATION, PRUNE};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::objects::*;
 use crate::{
     cli::user::User,
-    harness::{Kube, Test, config_map, items, text},
+    harness::{Kube, Test, config_map, eventually, items, text},
     preview::samples::resource,
 };
 
@@ -268,4 +269,21 @@ fn an_object_that_was_there_before_loses_only_the_apps_fields() {
     let left = t.target.get("ConfigMap", "shared");
     assert_eq!(left["data"], json!({"theirs": "a", "both": "b"}));
     assert_eq!((&left["metadata"]["labels"], &left["metadata"]["annotations"]), (&Value::Null, &Value::Null));
+}
+
+#[test]
+fn what_was_there_before_stays_while_a_workload_that_was_there_before_needs_it() {
+    let t = Test::start();
+    let from_map = json!({"name": "main", "image": "web", "envFrom": [{"configMapRef": {"name": "settings"}}]});
+    let web = workload("Deployment", "web", from_map);
+    let (needed, unneeded) = (config_map("settings", "1"), config_map("unneeded", "1"));
+    let theirs = stream([needed.clone(), unneeded.clone(), with(web.clone(), "spec: {minReadySeconds: 7}")]);
+    t.target.kubectl(&["create", "-f", "-"], &theirs).unwrap();
+    let created: Timestamp = text(&t.target.get("Deployment", "web")["metadata"]["creationTimestamp"]).parse().unwrap();
+    eventually("the next second", Timestamp::now, |now| now.as_second() > created.as_second());
+    t.deploy_with("web", [web, needed, unneeded], "wait: false");
+    t.ready("web");
+    t.uninstall("web");
+    let objects = [("Deployment", "web"), ("ConfigMap", "settings"), ("ConfigMap", "unneeded")];
+    assert_eq!(objects.map(|(kind, name)| is_alive(&t.target, kind, name)), [true, true, false]);
 }

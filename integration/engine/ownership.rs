@@ -22,10 +22,10 @@ fn a_field_that_is_dropped_after_adoption_is_gone() {
     for (maker, object) in makers.iter().zip(objects("data: {dropped: a, changed: a}")) {
         t.target.kubectl(&[maker, &["--validate=false", "--filename=-"][..]].concat(), &object.to_string()).unwrap();
     }
-    t.target.patch("ConfigMap", "c0", "data: {added: theirs}");
     let before = uid(&t.target, "ConfigMap", "c0");
     t.deploy("web", objects("data: {dropped: a, changed: b}"));
     t.ready("web");
+    t.target.patch("ConfigMap", "c0", "data: {added: theirs}");
     t.deploy("web", objects("data: {changed: b}"));
     t.ready("web");
     assert_eq!(t.target.get("ConfigMap", "c0")["data"], json!({"value": "1", "changed": "b", "added": "theirs"}));

@@ -216,13 +216,39 @@ fn a_renamed_app_set_leaves_what_the_new_one_cannot_mark_yet() {
 fn a_selector_that_trades_all_clusters_for_another_is_held() {
     let t = Test::start();
     let (old, new) = ([join(&t, "a", "prod"), join(&t, "b", "prod")], join(&t, "c", "lab"));
-    release(&t, "1", "removal: {after: 0s}");
+    let select = |env: &str| {
+        let clusters = json!([{"secretSelector": {"matchLabels": {"env": env}}}]);
+        release(&t, "1", json!({"removal": {"after": "0s"}, "clusters": clusters}));
+    };
+    select("prod");
     counts(&t, [2, 2, 2, 0, 0]);
-    release(&t, "1", "{removal: {after: 0s}, clusters: [{secretRef: {name: c}}]}");
+    select("lab");
     new.holds("web", "1");
     held(&t, "web", "all of the AppSet's clusters");
     t.barrier();
     assert_eq!(values([&old[0], &old[1]]), ["1", "1"]);
+}
+
+#[test]
+fn a_parent_app_that_would_prune_many_apps_waits_for_approval() {
+    let t = Test::start();
+    t.hub.service_account("parent", "cluster-admin");
+    let deploy = |count: usize| {
+        let child = |map: Value| {
+            let name = text(&map["metadata"]["name"]).to_owned();
+            resource("App", &name, map, "cluster: {kubeconfigSecretRef: {name: target}}")
+        };
+        t.deploy_with("parent", stream(maps(count).map(child)), "{cluster: null, serviceAccountName: parent}");
+    };
+    deploy(7);
+    t.ready("parent");
+    deploy(1);
+    t.hub.reason("App", "parent", "RemovalHeld");
+    let user = User::of(&t);
+    user.run("status app/parent").has(&["would prune 6 Apps", "hubcap approve app/parent"]);
+    t.target.holds("m6", "1");
+    user.ok("approve app/parent --yes");
+    t.target.gone("ConfigMap", "m6");
 }
 
 #[test]

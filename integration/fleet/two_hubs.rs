@@ -1,5 +1,6 @@
 //! A record has one writer, when an old hub returns after a restore or someone runs `--local`.
 
+use hubcap::api::keys::{COPY_HOLDER_ANNOTATION, TAKE_OVER_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::sets::*;
@@ -62,8 +63,33 @@ fn an_old_hub_that_returns_stands_down_deletes_nothing_and_can_be_told_to_take_o
 
     // What the one hub has uninstalled, the other does not bring back.
     t.uninstall("lone");
+    let record = t.target.list("ConfigMap", "").into_iter().find(|map| text(&map["data"]["owner"]).ends_with("/lone"));
+    t.target.delete("ConfigMap", text(&record.unwrap()["metadata"]["name"]));
     new_hub.start();
     says_on(&restored, "another hub has taken it over and uninstalled it");
+    assert_eq!(t.target.find("ConfigMap", "lone"), None);
+    new_hub.assert_sound();
+}
+
+#[test]
+fn an_old_hub_does_not_bring_back_what_was_uninstalled_while_it_was_down() {
+    let t = Test::start();
+    install(&t, &t.hub, &["a"], "old");
+    t.controller.kill();
+    // A copy that an earlier release has written names no holder.
+    t.target.patch("Secret", NAME, json!({"metadata": {"annotations": {COPY_HOLDER_ANNOTATION: null}}}));
+    let restored = t.private_cluster();
+    block_on(restored.cluster.install_crds()).unwrap();
+    let new_hub = Controller::new(&t.folder.join("new"), restored.kubeconfig(&t.id), &t.id);
+    new_hub.start();
+    install(&t, &restored, &["a"], "old");
+    restored.patch(SET, NAME, json!({"metadata": {"annotations": {TAKE_OVER_ANNOTATION: "2100-01-01T00:00:00Z"}}}));
+    t.target.wait("Secret", NAME, |copy| copy["metadata"]["annotations"][COPY_HOLDER_ANNOTATION].is_string());
+    restored.delete("App", "lone");
+    restored.gone("App", "lone");
+
+    t.controller.start();
+    t.hub.reason("App", "lone", "Superseded");
     assert_eq!(t.target.find("ConfigMap", "lone"), None);
     new_hub.assert_sound();
 }

@@ -69,9 +69,12 @@ pub struct AppStatus {
     /// The objects that the App no longer renders and keeps for the sake of data, each with the reason. At most 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<String>,
-    /// For a generated App, a prune or a move that waits for its AppSet to allow it.
+    /// A prune or a move that waits: for a generated App, until its AppSet allows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_removal: Option<PendingRemoval>,
+    /// For a lone App, the token that releases a held prune of many Apps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_approval: Option<String>,
     /// A digest of the names of its objects. Two Apps with the same one deploy the same objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects_digest: Option<String>,
@@ -92,6 +95,8 @@ pub struct PendingRemoval {
 impl PendingRemoval {
     /// What the `id` of a move begins with. The rest stands for the place that is left, so a later move may have it again.
     pub const MOVE: &str = "move-";
+    /// What the `id` of a prune of many Apps begins with. It needs approval in a lone App too.
+    pub const APPS: &str = "prune-apps-";
 
     /// What the App's approval annotation says to have the objects left as they are. The `id` has them deleted.
     pub fn orphan_token(&self) -> String {

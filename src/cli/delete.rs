@@ -78,6 +78,9 @@ pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
     }
     args.consent.ask(&consequences)?;
 
+    // An earlier move may have kept data too, which may since have gone.
+    let earlier = kept_data(&client, &chains, |link| !link.is_deleted()).await?;
+
     for chain in &chains {
         let has_switch = |link: &&Object| args.orphan && !link.is_instance() && link.resource.kind != "AppDefinition";
         // The one that uninstalls hears of it first, as an owner that is being deleted may let go at once.
@@ -102,13 +105,21 @@ pub(super) async fn run(mut args: Args) -> Result<ExitCode> {
     let goal = Goal::Gone { orphan: args.orphan };
     let tasks = chains.iter().map(|chain| Task::new(chain.clone(), goal.clone())).collect();
     let code = args.wait.follow(&client, tasks).await?;
-    let mut kept = BTreeSet::new();
-    for link in chains.iter().flat_map(Chain::links).filter(|link| link.is("App") || link.is("AppSet")) {
-        kept.extend(client.events(link, keys::DATA_KEPT_EVENT).await?);
-    }
+    let kept = &kept_data(&client, &chains, |_| true).await? - &earlier;
     let more = (kept.len() > USUALLY).then(|| format!("and {} more targets keep data", kept.len() - USUALLY));
     kept.into_iter().take(USUALLY).chain(more).try_for_each(|line| args.wait.terminal().say(line))?;
     Ok(code)
+}
+
+/// What the Events of those Apps and AppSets that are `chosen` say of the data that was kept.
+async fn kept_data(client: &Client, chains: &[Chain], chosen: fn(&Object) -> bool) -> Result<BTreeSet<String>> {
+    let mut kept = BTreeSet::new();
+    for link in
+        chains.iter().flat_map(Chain::links).filter(|link| (link.is("App") || link.is("AppSet")) && chosen(link))
+    {
+        kept.extend(client.events(link, keys::DATA_KEPT_EVENT).await?);
+    }
+    Ok(kept)
 }
 
 /// Says whether the deletion takes the data along. What an attempt that failed has said must not hold for a later one.

@@ -87,6 +87,15 @@ fn drops_its_claims(stateful_set: &Value) -> bool {
     stateful_set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
 }
 
+/// What the deletion of `live` does to the claims that it has made, if it is a StatefulSet that makes any.
+pub(super) fn describe_own_claims(live: &Value) -> Option<String> {
+    live["spec"]["volumeClaimTemplates"].get(0)?;
+    Some(match drops_its_claims(live) {
+        true => "its claims are deleted with it, since its whenDeleted is Delete".into(),
+        false => "its claims stay".into(),
+    })
+}
+
 /// Follows the owner references of each data object in `namespace` upwards. The empty one stands for the cluster.
 async fn owners_in(site: &Site, namespace: &str) -> Result<Owners, ApiError> {
     let (mut owners, mut open) = (Owners::default(), Vec::new());

@@ -89,6 +89,12 @@ impl Judge<'_> {
                 return Ok(Fate::Orphan("it was there before, and is not valid without the App's fields".into()));
             }
         }
+        if preexisting::is_older(live, self.recorded) {
+            let user = preexisting::remaining_user(site, key, live).await;
+            if let Some(user) = user.map_err(|error| unchecked(key, found, error))? {
+                return Ok(Fate::Orphan(format!("it was there before, and {user} still needs it")));
+            }
+        }
         Ok(guard::objection(site, key, live, mark, self.going).await?.map_or(Fate::Delete, Fate::Orphan))
     }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Nominee, Options, REQUESTS_PER_APP, Revision, SealingKey, Site,
     apply::{RACES, Setback, Writer, is_immutable},
-    data::DataCheck,
+    data::{self, DataCheck},
     displace,
     fate::{self, Fate, Judge},
     fields,
@@ -183,7 +183,8 @@ impl Forecast {
             }
         }
         let stale = run::stale(revision, &plan.retained, plan.all(), &self.record);
-        outlook.is_mass_prune = mass_prune::describe(&stale, &self.record.inventory, before).is_some();
+        outlook.is_mass_prune = mass_prune::describe(&stale, &self.record.inventory, before).is_some()
+            || mass_prune::too_many_apps(&stale).is_some();
         self.prune(Cause::Prune, stale, &mut outlook).await?;
 
         if !trial.is_deployed.unwrap_or(self.exists() && outlook.differences.is_empty()) {
@@ -227,7 +228,7 @@ impl Forecast {
             let difference = judge.fate(key, &found, &mark, entry).await.map(|fate| match fate {
                 Fate::KeepData(_) if entry.kept.is_some() && cause == Cause::Prune => None,
                 Fate::KeepData(why) => Some(bare(key.clone(), Effect::Orphan, Some(format!("{why}; {HOW_TO_DELETE}")))),
-                Fate::Delete => Some(bare(key.clone(), Effect::Delete, None)),
+                Fate::Delete => Some(bare(key.clone(), Effect::Delete, data::describe_own_claims(&found.live))),
                 fate => Some(bare(key.clone(), Effect::Orphan, fate.reason())),
             });
             if matches!(&difference, Ok(Some(Difference { effect: Effect::Delete, .. }))) {

@@ -45,6 +45,11 @@ impl Holder {
         self.former == [LOCAL]
     }
 
+    /// Whether it is a hub that has taken the record from another hub.
+    pub(super) fn follows_a_hub(&self) -> bool {
+        !self.former.is_empty() && !self.follows_local() && !self.is_local()
+    }
+
     /// What a record that names `current` says once this writer has it. It fails if the record stays another's.
     pub(super) fn claim(self, current: Option<&Self>) -> Result<Self> {
         let Some(current) = current else { return Ok(Self { is_told: false, ..self }) };

@@ -3,10 +3,19 @@
 use std::collections::HashSet;
 
 use super::{Nominee, inventory::Inventory};
+use crate::api::Removal;
 
 /// Fewer prunes than this are an ordinary change, however small the App.
 const FEWEST: usize = 5;
 const NAMED: usize = 3;
+/// The groups whose resources deploy something, which their deletion uninstalls.
+const DEPLOYING: [&str; 3] = ["hubcap.dev", "kappctrl.k14s.io", "packaging.carvel.dev"];
+
+/// How many of `stale` have targets of their own, if they are more than the default `removal.limit` allows.
+pub(super) fn too_many_apps(stale: &[Nominee]) -> Option<usize> {
+    let apps = stale.iter().filter(|nominee| DEPLOYING.contains(&nominee.key.group.as_str())).count();
+    (apps > Removal::default().limit().of(apps)).then_some(apps)
+}
 
 /// What pruning `stale` would take from an App that had `before` objects, in words, if that is a mass removal.
 pub(super) fn describe(stale: &[Nominee], inventory: &Inventory, before: usize) -> Option<String> {

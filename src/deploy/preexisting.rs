@@ -55,8 +55,53 @@ pub(super) fn predates(live: &Value, recorded: Option<&str>) -> bool {
         let mut parts = entry["fieldsV1"].as_object().into_iter().flatten();
         parts.any(|(name, set)| ["f:data", "f:binaryData", "f:spec"].contains(&name.as_str()) && set["."].is_object())
     };
-    let is_older = live["metadata"]["creationTimestamp"].as_str().zip(recorded).is_some_and(|(made, at)| made < at);
-    is_older && foreign(live).any(has_made_content)
+    is_older(live, recorded) && foreign(live).any(has_made_content)
+}
+
+/// Whether `live` was created before the record, at `recorded`.
+pub(super) fn is_older(live: &Value, recorded: Option<&str>) -> bool {
+    live["metadata"]["creationTimestamp"].as_str().zip(recorded).is_some_and(|(made, at)| made < at)
+}
+
+/// A workload that outlives the App, since that has not taken it over whole, and that needs `live`.
+pub(super) async fn remaining_user(site: &Site, key: &ObjectKey, live: &Value) -> Result<Option<ObjectKey>, ApiError> {
+    if !key.group.is_empty() || !["ConfigMap", "Secret", "Service", "ServiceAccount"].contains(&key.kind.as_str()) {
+        return Ok(None);
+    }
+    let mut user = None;
+    for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
+        let resource = Resource::known("apps/v1", kind, &format!("{}s", kind.to_lowercase()), true);
+        let visit = |workload: Value| {
+            let remains = workload["metadata"]["deletionTimestamp"].is_null()
+                && site.owner.mark_on(&workload).is_none_or(|mark| mark.adopted);
+            if remains && needs(&workload["spec"], key, live) {
+                user = Some(resource.key(&key.namespace, workload["metadata"]["name"].as_str().unwrap_or_default()));
+            }
+            true
+        };
+        match site.api.list(&resource, &key.namespace, "", visit).await {
+            Err(error) if !error.is(403) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(user)
+}
+
+/// Whether a workload's `spec` names `live`, or `live` is a Service that selects its Pods.
+fn needs(spec: &Value, key: &ObjectKey, live: &Value) -> bool {
+    fn names(value: &Value, word: &str, name: &str, is_reference: bool) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(|item| names(item, word, name, is_reference)),
+            Value::Object(fields) => fields
+                .iter()
+                .any(|(field, value)| names(value, word, name, is_reference || field.to_lowercase().contains(word))),
+            text => is_reference && text == name,
+        }
+    }
+    let labels = &spec["template"]["metadata"]["labels"];
+    let selector = live["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
+    selector.is_some_and(|selector| selector.iter().all(|(label, value)| labels[label] == *value))
+        || names(spec, &key.kind.to_lowercase(), &key.name, false)
 }
 
 /// The fields that the App has applied to `live`, as an object.

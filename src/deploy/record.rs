@@ -284,7 +284,12 @@ impl Record {
     /// Writes over no other state than the one whose holder is known.
     async fn write_index(&mut self, site: &Site, mut data: Value) -> Result<()> {
         for _ in 0..RACES {
-            data["holder"] = json!(site.hub.holder().claim(self.holder.as_ref())?).to_string().into();
+            let mut holder = site.hub.holder().claim(self.holder.as_ref())?;
+            // From now on this writer's key signs the record, so another key is a lost one.
+            if holder.follows_local() {
+                holder.former.clear();
+            }
+            data["holder"] = json!(holder).to_string().into();
             let version = self.version.as_deref().unwrap_or(ONLY_IF_ABSENT);
             let index = json!({"metadata": {"resourceVersion": version}, "data": data});
             match put(site, &config_maps(), &name(site), index).await? {
@@ -344,10 +349,19 @@ impl Record {
                 Err(error) => return Err(failed(&error, "listing the parts of", site, &resource, &name)),
             }
         }
-        if self.uid.is_some() {
-            remove(site, &config_maps(), &name).await?;
+        if self.uid.is_none() {
+            return Ok(());
+        } else if !self.own_holder(site)?.follows_a_hub() {
+            return remove(site, &config_maps(), &name).await;
         }
-        Ok(())
+        // Without an index that names its holder, the earlier hub would deploy the App again if it returned.
+        let mut data = Self::default().encode(&Binding::of(site)).0;
+        data["holder"] = json!(self.own_holder(site)?).to_string().into();
+        let path = format!("{}?fieldManager=hubcap", config_maps().path(&site.namespace, &name));
+        match site.api.merge(&path, &json!({"data": data})).await {
+            Err(error) if !error.is_absence() => Err(failed(&error, "emptying", site, &config_maps(), &name)),
+            _ => Ok(()),
+        }
     }
 }
 

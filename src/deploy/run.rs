@@ -135,8 +135,10 @@ impl Active {
     fn ask_to_prune(&mut self, site: &Site, record: &Record) -> Option<Cause> {
         let (history, stale) = (&record.history, self.stale(record));
         let action = mass_prune::describe(&stale, &record.inventory, history.objects_before.unwrap_or_default());
-        let request =
-            action.zip(history.run).map(|(action, run)| PendingRemoval { id: format!("prune-{}", run.id), action });
+        let apps = mass_prune::too_many_apps(&stale).map(|count| format!("prune {count} Apps, which uninstalls them"));
+        let kind = if apps.is_some() { PendingRemoval::APPS } else { "prune-" };
+        let request = apps.or(action).zip(history.run);
+        let request = request.map(|(action, run)| PendingRemoval { id: format!("{kind}{}", run.id), action });
         let clearance = request.as_ref().map_or(Clearance::Delete, |request| site.hub.clearance(request));
         self.held = request.filter(|_| clearance == Clearance::Wait);
         match clearance {

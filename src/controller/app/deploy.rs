@@ -203,7 +203,7 @@ impl Worker {
         {
             report.warnings.push(format!("the AppSet of its former context is not uninstalled yet: {why}"));
         }
-        Ok(Report { progress, ..report.holding(held) })
+        Ok(Report { progress, ..report.holding(app, held) })
     }
 
     /// Holds the ServiceAccount and the place. A failure that is returned as `Some` ends by an event, so it needs no retry.

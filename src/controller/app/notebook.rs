@@ -126,10 +126,11 @@ impl Notebook {
         Holder { hub: self.hub.session.server().into(), ids, since, former: Vec::new(), is_told }
     }
 
-    /// What may be done about `removal` now. A lone App is one target, and so within any limit.
+    /// What may be done about `removal` now. A lone App is one target, and so within any limit, unless it prunes Apps.
     pub(super) fn clearance(&self, removal: &PendingRemoval) -> Clearance {
         match self.app() {
-            Some(app) if app.app_set().is_none() || app.meta.approval() == Some(&removal.id) => Clearance::Delete,
+            Some(app) if app.app_set().is_none() && !removal.id.starts_with(PendingRemoval::APPS) => Clearance::Delete,
+            Some(app) if app.meta.approval() == Some(&removal.id) => Clearance::Delete,
             Some(app) if app.meta.approval() == Some(&removal.orphan_token()) => Clearance::Orphan,
             _ => Clearance::Wait,
         }

@@ -3,7 +3,12 @@
 use super::source::Attempt;
 use crate::{
     api::{AppStatus, PendingRemoval, Reason, StageStatus},
-    controller::status::{self, State, summarize},
+    controller::{
+        cache::StoredApp,
+        hub::Kind,
+        sets::approval_command,
+        status::{self, State, summarize},
+    },
     deploy::{Progress, Verdict},
     failure::{Failure, abridge},
 };
@@ -21,6 +26,8 @@ pub(super) struct Report {
     pub warnings: Vec<String>,
     /// A prune or a move that waits for the AppSet.
     pub held: Option<PendingRemoval>,
+    /// For a lone App, what to say of that removal.
+    pub hold: Option<String>,
     /// It is a passing state, not worth a write unless it lasts.
     pub interim: bool,
     /// The state is that of the deploy stage.
@@ -37,6 +44,7 @@ impl Report {
             failures: 0,
             warnings: Vec::new(),
             held: None,
+            hold: None,
             interim: false,
             deploying,
         }
@@ -57,23 +65,31 @@ impl Report {
         Self { failures, deploying: true, ..Self::new(state) }
     }
 
-    /// With a removal that waits for the AppSet, until which the App is not ready.
-    pub(super) fn holding(self, held: Option<PendingRemoval>) -> Self {
-        let state = match (self.state, &held) {
-            (State::Ready(deployed), Some(PendingRemoval { action, .. })) => State::Working(
+    /// With a removal that waits for the AppSet or for approval, until which the App is not ready.
+    pub(super) fn holding(self, app: &StoredApp, held: Option<PendingRemoval>) -> Self {
+        let hold = held.as_ref().filter(|_| app.app_set().is_none()).map(|PendingRemoval { id, action }| {
+            format!(
+                "it would {action}. Correct the mistake, or approve: {}",
+                approval_command(Kind::App, &app.meta, id)
+            )
+        });
+        let state = match (self.state, &held, &hold) {
+            (State::Ready(_) | State::Working(..), _, Some(hold)) => State::Working(Reason::RemovalHeld, hold.clone()),
+            (State::Ready(deployed), Some(PendingRemoval { action, .. }), _) => State::Working(
                 Reason::Progressing,
-                format!("{deployed}, and waits for its AppSet's approval to {action}"),
+                format!("{deployed}, and its AppSet has yet to decide whether to {action}"),
             ),
-            (state, _) => state,
+            (state, ..) => state,
         };
-        Self { state, held, ..self }
+        Self { state, held, hold, ..self }
     }
 
     /// The status to write. What has not changed since `previous` keeps its times.
     pub(super) fn status(self, previous: &AppStatus, generation: i64) -> AppStatus {
         let state = self.state.clone();
         let drift = self.progress.as_ref().map(|progress| progress.drift.clone()).unwrap_or_default();
-        let extra = [("Drifted", drift.drifted), ("PersistentDrift", drift.persistent)];
+        let extra =
+            [("Drifted", drift.drifted), ("PersistentDrift", drift.persistent), ("RemovalHeld", self.hold.clone())];
         let extra: Vec<_> = extra.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect();
         let summary = summarize(&previous.summary, generation, &state, &extra);
         if state == State::Paused {
@@ -87,6 +103,7 @@ impl Report {
             history: previous.history.clone(),
             kept: previous.kept.clone(),
             objects_digest: previous.objects_digest.clone(),
+            pending_approval: self.hold.and(self.held.as_ref()).map(|held| held.id.clone()),
             pending_removal: self.held,
             warnings: self.warnings.iter().map(|warning| abridge(warning, 1000)).collect(),
             ..AppStatus::default()

@@ -18,7 +18,7 @@ use crate::{
     digest::Hasher,
     failure::{Failure, Result},
     fanout::{Input, Need, state_name},
-    references::{Data, DataKind, References},
+    references::{Data, DataKind, References, has_content},
     retry::Backoff,
 };
 
@@ -123,8 +123,7 @@ impl Resolver {
         match (&need.input, self.probes.get(need)?) {
             // A copy's name stands for its content, so a copy of another name was not empty.
             (Input::Data { kind, name, .. }, Probe::Data { pin: Ok(pin), copy: Some((_, data)), .. })
-                if !crate::references::has_content(data)
-                    && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) =>
+                if !has_content(data) && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) =>
             {
                 Some((*kind, name))
             }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -59,6 +60,11 @@ pub(super) struct Holder {
 }
 
 impl Holder {
+    /// Whether it came to this hub after a copy was `created`, by more than clocks usually differ.
+    pub(super) fn came_after(&self, created: Timestamp) -> bool {
+        self.since - created.as_millisecond() > 60_000
+    }
+
     pub(super) fn of(hub: &Hub, set: &Meta) -> Self {
         Self { uid: hub.session.uid().unwrap_or(&set.uid).into(), since: set.held_since() }
     }
@@ -84,6 +90,7 @@ pub(super) struct Secret {
     pub owner: Option<String>,
     pub labelled: bool,
     pub holder: Option<Holder>,
+    pub created: Option<Timestamp>,
 }
 
 impl Excerpt for Secret {
@@ -101,6 +108,7 @@ impl Excerpt for Secret {
             terminating: metadata["deletionTimestamp"].is_string(),
             owner: owner.filter(|owner| owner.len() <= LONGEST_OWNER).map(str::to_owned),
             holder: serde_json::from_str(text(&metadata["annotations"][COPY_HOLDER_ANNOTATION])).ok(),
+            created: text(&metadata["creationTimestamp"]).parse().ok(),
             labelled: metadata["labels"][SECRETSET_LABEL].is_string(),
         }
     }

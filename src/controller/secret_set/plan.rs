@@ -173,9 +173,13 @@ impl<'a> Planner<'a> {
         is_later && secret.owner.as_ref() == Some(&self.owner.title)
     }
 
-    /// Whether the copy still names an earlier hub's SecretSet, which would take it for its own.
+    /// Whether the copy stems from an earlier hub's SecretSet, which would take it for its own.
     fn is_inherited(&self, secret: &Secret) -> bool {
-        secret.holder.as_ref().is_some_and(|holder| self.owner.holder.lock().supersedes(holder))
+        let own = self.owner.holder.lock();
+        match &secret.holder {
+            Some(holder) => own.supersedes(holder),
+            None => secret.created.is_some_and(|created| own.came_after(created)),
+        }
     }
 
     fn is_wanted(&self, namespace: &str, name: &str) -> bool {
