@@ -25,7 +25,7 @@ impl Key {
     pub fn api_version(&self) -> &'static str {
         match self.kind {
             "ClusterRole" => "rbac.authorization.k8s.io/v1",
-            "App" | "AppSet" | "ClusterConnection" => "hubcap.dev/v1alpha1",
+            "App" | "AppSet" | "SecretSet" | "ClusterConnection" => "hubcap.dev/v1alpha1",
             "Lease" => "coordination.k8s.io/v1",
             _ => "v1",
         }
@@ -94,11 +94,18 @@ impl Admin {
     /// Every object of a kind, but those that Kubernetes makes by itself.
     #[track_caller]
     pub fn list(&self, kind: &'static str) -> Vec<(Key, Value)> {
+        let mut all = self.list_everywhere(kind);
+        all.retain(|(key, _)| !key.namespace.starts_with("kube-") && key.name != "kube-root-ca.crt");
+        all
+    }
+
+    /// As [`Self::list`], and in the system's namespaces too.
+    #[track_caller]
+    pub fn list_everywhere(&self, kind: &'static str) -> Vec<(Key, Value)> {
         let path = format!("{}?labelSelector=!kubernetes.io/bootstrapping", Key::new(kind, "", "").path());
         let list = self.send(Method::GET, &path, "", &Value::Null).success().unwrap();
         let key = |metadata: &Value| Key::new(kind, text(&metadata["namespace"]), text(&metadata["name"]));
-        let all = items(&list["items"]).iter().map(|object| (key(&object["metadata"]), object.clone()));
-        all.filter(|(key, _)| !key.namespace.starts_with("kube-") && key.name != "kube-root-ca.crt").collect()
+        items(&list["items"]).iter().map(|object| (key(&object["metadata"]), object.clone())).collect()
     }
 
     #[track_caller]

@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use super::{
     checks::{self, Findings, Violation},
-    edits::Edit,
+    edits::{Edit, FixedEdit},
     injection::{Fault, Side, linger},
     journal::{Act, Journal},
     world::World,
@@ -20,8 +20,12 @@ use crate::harness::{text, until};
 
 const FAULTS_PER_STEP: usize = 8;
 const EDITS_PER_STEP: usize = 2;
+/// How often in a round each fixed set may be edited.
+const TURNS_PER_ROUND: usize = 3;
 const FAULTS_PER_ROUND: usize = 96;
-/// With fewer, a long run starts over with new AppSets.
+/// How many edits of a long run's round may move Apps.
+const MOST_MOVES: usize = 6;
+/// When the plain sets want fewer, a long run starts over with new sets.
 const FEWEST_OBJECTS: usize = 15;
 /// The clusters must agree with the model for this long, since a hub may yet act on an edit that was taken back.
 const AGREEMENT: Duration = Duration::from_secs(1);
@@ -33,6 +37,8 @@ pub struct Campaign {
     rng: Rng,
     /// Edits are dealt like cards, so that each kind comes soon.
     decks: [Vec<Edit>; 2],
+    /// The edits of fixed sets that the next check will judge, each with the birth of its set.
+    unchecked: Vec<(u32, FixedEdit)>,
     /// How many UIDs have been compared.
     compared: usize,
 }
@@ -46,7 +52,8 @@ impl Campaign {
     pub fn start(seed: u64, mut world: World) -> Self {
         world.start_hub();
         let (journal, rng) = (Journal::new(), Rng::with_seed(seed));
-        let mut campaign = Self { world, journal, seed, rng, decks: Default::default(), compared: 0 };
+        let mut campaign =
+            Self { world, journal, seed, rng, decks: Default::default(), unchecked: Vec::new(), compared: 0 };
         campaign.settle();
         campaign
     }
@@ -58,26 +65,31 @@ impl Campaign {
         (0..FAULTS_PER_ROUND).map(|_| all[self.rng.usize(..all.len())]).collect()
     }
 
-    /// `moves` of the edits may move Apps. With none, the round opens by replacing a Secret.
+    /// `moves` of the edits may move Apps. With none, the round has one of [`Edit::HANDOVER`].
     pub fn round(&mut self, mut faults: Vec<(Fault, Side)>, moves: usize) {
         self.rng.shuffle(&mut faults);
         let steps = faults.len().div_ceil(FAULTS_PER_STEP);
         let mut edits: Vec<_> = (0..steps * EDITS_PER_STEP).map(|index| self.deal(index < moves)).collect();
         self.rng.shuffle(&mut edits);
-        if moves == 0 {
-            edits[0] = Edit::ReplaceSecret;
-        }
-        for (faults, edits) in faults.chunks(FAULTS_PER_STEP).zip(edits.chunks(EDITS_PER_STEP)) {
+        let counts = self.journal.counts();
+        let handover = Edit::HANDOVER.into_iter().min_by_key(|edit| counts.get(&Act::Edit(*edit)));
+        let handover = handover.filter(|_| moves == 0).map(|edit| (self.rng.usize(..steps), edit));
+        let turns = self.world.model.fixed_sets().repeat(TURNS_PER_ROUND);
+        let turns: Vec<_> = turns.into_iter().map(|birth| (self.rng.usize(..steps), birth)).collect();
+        for (step, (faults, edits)) in faults.chunks(FAULTS_PER_STEP).zip(edits.chunks(EDITS_PER_STEP)).enumerate() {
             let mut sequels = Vec::new();
             for (fault, side) in faults {
                 let hit = self.journal.open(Act::Fault(*fault, *side));
                 sequels.extend(fault.inject(*side, &mut self.world, self.rng.fork(), hit));
             }
+            turns.iter().filter(|(at, _)| *at == step).for_each(|(_, birth)| self.edit_fixed(*birth));
+            handover.iter().filter(|(at, _)| *at == step).for_each(|(_, edit)| self.edit(*edit));
             for edit in edits {
                 self.edit(*edit);
                 // The pace of the edits, which decides what they interrupt.
                 thread::sleep(Duration::from_millis(self.rng.u64(..500)));
-                self.world.bear_sets();
+                self.world.attend();
+                self.world.note_claims();
             }
             sequels.into_iter().for_each(|sequel| sequel(&mut self.world));
             // A hub that is buried in faults does nothing that they could interrupt.
@@ -103,11 +115,33 @@ impl Campaign {
         edit.make(&mut self.world, self.rng.fork()).into_iter().for_each(|done| hit.note(done));
     }
 
+    /// Of the edits that apply to a fixed set, makes the one that has been checked least often.
+    fn edit_fixed(&mut self, birth: u32) {
+        // With no new revision in this round, the check can tell that no hook has run.
+        if self.unchecked.contains(&(birth, FixedEdit::DeleteApps)) {
+            return;
+        }
+        let (counts, mut edits) = (self.journal.counts(), FixedEdit::ALL);
+        let unchecked = |edit: FixedEdit| self.unchecked.iter().filter(|(_, made)| *made == edit).count();
+        if edits.iter().all(|edit| counts.contains_key(&Act::Checked(*edit))) {
+            self.rng.shuffle(&mut edits);
+        }
+        edits.sort_by_key(|edit| counts.get(&Act::Checked(*edit)).unwrap_or(&0) + unchecked(*edit));
+        for edit in edits {
+            if let Some(done) = edit.make(&mut self.world, birth, &mut self.rng) {
+                self.journal.open(Act::FixedEdit(edit)).note(done);
+                self.unchecked.retain(|(set, _)| *set != birth || edit != FixedEdit::Correct);
+                return self.unchecked.push((birth, edit));
+            }
+        }
+    }
+
     /// Waits until a working hub leaves the clusters as the model says, and notes the UIDs.
     pub fn settle(&mut self) {
         let (world, calm, mut since) = (&mut self.world, Instant::now(), None);
         let uids = until("the clusters to be as the model says", || {
-            world.bear_sets();
+            world.attend();
+            world.note_claims();
             let metrics = world.controller.get("/metrics");
             let leads = metrics.is_ok_and(|reply| text(&reply.body).contains("\nhubcap_leader 1\n"));
             let Findings { violations, uids } = checks::compare(world);
@@ -129,10 +163,12 @@ impl Campaign {
         world.model.steady =
             uids.into_iter().map(|(at, uid)| (at.clone(), (uid, wanted.remove(&at).unwrap().owners))).collect();
         println!("{:.0?}, {} faults: {done}", self.journal.elapsed(), self.journal.faults());
-        self.journal.open(Act::Check).note(done);
+        world.model.checked = world.model.fixed_sets().into_iter().collect();
+        self.unchecked.drain(..).for_each(|(_, edit)| self.journal.open(Act::Checked(edit)).note("as the model says"));
+        self.journal.open(Act::Check(world.started)).note(done);
     }
 
-    /// Deletes every AppSet, after which nothing may be left.
+    /// Deletes every set, after which nothing but claims may be left.
     pub fn finish(mut self) {
         self.world.delete_sets();
         self.settle();
@@ -178,18 +214,20 @@ fn run(seed: u64, faults: usize) {
         if campaign.journal.faults() >= faults {
             break;
         }
-        if campaign.world.model.steady.len() < FEWEST_OBJECTS {
+        let model = &campaign.world.model;
+        if model.plain_sets().iter().map(|(_, set)| set.expected(model).objects.len()).sum::<usize>() < FEWEST_OBJECTS {
             campaign.world.populate();
             campaign.settle();
         }
         let drawn = campaign.draw(|_, _| true);
         // Few edits move Apps, or no object would stay wanted for a whole round.
-        campaign.round(drawn, round % Edit::SELECTION.len());
+        campaign.round(drawn, round % (MOST_MOVES + 1));
     }
-    let edits: Vec<_> = Edit::CONTENT.into_iter().chain(Edit::SELECTION).chain([Edit::ReplaceSecret]).collect();
-    let acts = || weights().map(|(fault, side, _)| Act::Fault(fault, side)).chain(edits.iter().copied().map(Act::Edit));
+    let edits = Edit::CONTENT.into_iter().chain(Edit::SELECTION).chain(Edit::HANDOVER).map(Act::Edit);
+    let faults = weights().map(|(fault, side, _)| Act::Fault(fault, side));
+    let acts: Vec<_> = faults.chain(edits).chain(FixedEdit::ALL.map(Act::Checked)).collect();
     for round in 0.. {
-        let idle: Vec<_> = acts().filter(|act| !campaign.has_hit(*act)).collect();
+        let idle: Vec<_> = acts.iter().copied().filter(|act| !campaign.has_hit(*act)).collect();
         if idle.is_empty() {
             break;
         }

@@ -8,8 +8,9 @@ use std::{
 };
 
 use super::{
-    edits::Edit,
+    edits::{Edit, FixedEdit},
     injection::{Fault, Side},
+    world::Start,
 };
 
 /// Filled in by whoever sees a fault take effect. One that stays empty is not counted.
@@ -30,7 +31,11 @@ impl Hit {
 pub enum Act {
     Fault(Fault, Side),
     Edit(Edit),
-    Check,
+    FixedEdit(FixedEdit),
+    /// An edit of a fixed set has stood until a check, which has passed.
+    Checked(FixedEdit),
+    /// A check has passed, of a hub that was started in this way.
+    Check(Start),
 }
 
 pub struct Journal {

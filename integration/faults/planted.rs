@@ -1,18 +1,34 @@
 //! The checks, checked.
 
+use fastrand::Rng;
 use serde_json::json;
 
 use super::{
-    admin::Key,
+    admin::{Admin, Key},
     campaign::Campaign,
     checks::{Violation, compare},
-    model::{HOMES, holding},
+    edits::FixedEdit,
+    model::{CLAIM, COPIED, Content, HOMES, HOOKS, Set, holding},
     world::{BROKEN, STRANDED, World, on_hub},
 };
+use crate::harness::eventually;
+
+/// Replaces an object with one that differs in nothing but its UID.
+fn recreate(admin: &Admin, key: &Key) {
+    let mut copy = admin.find(key).unwrap();
+    copy["metadata"] = json!({"annotations": copy["metadata"]["annotations"]});
+    admin.delete(key);
+    eventually("it to go", || admin.find(key), Option::is_none);
+    admin.apply(key, copy);
+}
 
 #[test]
 fn each_planted_violation_is_reported() {
-    let campaign = Campaign::start(1, World::new(1));
+    let mut campaign = Campaign::start(1, World::new(1));
+    let is_guarded = |(_, set): &(String, Set)| matches!(set, Set::Guarded(_));
+    let (guarded, set) = campaign.world.model.sets.clone().into_iter().find(is_guarded).unwrap();
+    FixedEdit::WrongSubPath.make(&mut campaign.world, set.birth(), &mut Rng::with_seed(1)).unwrap();
+    campaign.settle();
     let world = &campaign.world;
     world.controller.kill();
     assert_eq!(compare(world).violations, []);
@@ -22,10 +38,7 @@ fn each_planted_violation_is_reported() {
     let [missing, outdated, recreated] = [(); 3].map(|()| wanted.next().unwrap());
     target.delete(&missing);
     target.merge(&outdated, holding("ConfigMap", "edited"));
-    let copy = target.find(&recreated).unwrap();
-    target.delete(&recreated);
-    let marks = json!({"annotations": copy["metadata"]["annotations"]});
-    target.apply(&recreated, json!({"metadata": marks, "data": copy["data"]}));
+    recreate(target, &recreated);
     let foreign = Key::new("ClusterRole", "", "foreign");
     target.merge(&foreign, json!({"metadata": {"labels": {"touched": "true"}}}));
 
@@ -43,7 +56,47 @@ fn each_planted_violation_is_reported() {
     hub.merge(&status_of(&set), json!({"status": {"failed": 0}}));
     hub.merge(&connection, json!({"status": {"reachable": true}}));
 
+    let find = |is_it: &dyn Fn(&Key, &Content) -> bool| {
+        world.model.wanted().into_iter().find(|((_, key), wanted)| is_it(key, &wanted.content)).unwrap().0.1
+    };
+    let claim = find(&|key, content| key.kind == CLAIM && *content != Content::Held);
+    let (held, marked) = (find(&|_, content| *content == Content::Held), Key::new(CLAIM, HOMES[0], "set0-data"));
+    recreate(target, &claim);
+    target.delete(&held);
+    let mut body = holding(CLAIM, "");
+    body["metadata"] = json!({"annotations": {"owner.hubcap.dev/0": "{}", "hubcap.dev/kept": "{}"}});
+    target.apply(&marked, body);
+    let (guarded, secret_set) = (on_hub("AppSet", &guarded), on_hub("SecretSet", COPIED));
+    hub.merge(&status_of(&guarded), json!({"status": {"pendingApproval": null}}));
+
+    let [skipped, repeated] = HOOKS.map(|(hook, _)| find(&|key, _| key.name == hook));
+    let (passing, chart) = (Key { name: "chart-passing".into(), ..skipped.clone() }, on_hub("AppSet", "chart"));
+    target.merge(&skipped, holding("ConfigMap", "of an earlier revision"));
+    recreate(target, &repeated);
+    target.apply(&passing, json!({}));
+    hub.merge(&status_of(&chart), json!({"status": {"rollout": {"phase": "RolledBack"}}}));
+
+    let copy = find(&|key, _| key.name == COPIED);
+    let (shard, lease) = (on_hub("Lease", "hubcap.shard-0"), on_hub("Lease", "hubcap.shard-9"));
+    target.merge(&copy, holding("Secret", "an earlier password"));
+    hub.merge(&status_of(&secret_set), json!({"status": {"synced": 0}}));
+    hub.merge(&shard, json!({"spec": {"holderIdentity": "a process that has ended"}}));
+    hub.apply(&lease, json!({}));
+
     let planted = [
+        (Violation::DataLost, claim.clone()),
+        (Violation::Recreated, claim),
+        (Violation::Unapproved, held),
+        (Violation::Leaked, marked),
+        (Violation::FalseStatus, guarded),
+        (Violation::Outdated, skipped),
+        (Violation::Recreated, repeated),
+        (Violation::Leaked, passing),
+        (Violation::FalseStatus, chart),
+        (Violation::Outdated, copy),
+        (Violation::FalseStatus, secret_set),
+        (Violation::Missing, shard),
+        (Violation::Leaked, lease),
         (Violation::Missing, missing),
         (Violation::Outdated, outdated),
         (Violation::Recreated, recreated),

@@ -6,7 +6,7 @@ use super::{
     campaign::{Campaign, setting},
     edits::Edit,
     injection::Fault,
-    world::World,
+    world::{Start, World},
 };
 use crate::harness::text;
 
@@ -77,7 +77,7 @@ fn steady_growth_is_not_flat_and_warming_up_is() {
 #[ignore = "scripts/faults --soak runs it"]
 fn long() {
     let mut world = World::new(2);
-    world.lease = Some("15s");
+    (world.starts, world.lease_duration) = (vec![Start::Elected], "15s");
     let mut campaign = Campaign::start(setting("SEED", 1), world);
     let end = campaign.journal.elapsed() + Duration::from_secs(setting("MINUTES", 20) * 60);
     let mut samples = Vec::new();

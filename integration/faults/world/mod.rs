@@ -1,5 +1,7 @@
 //! Clusters, sources and a hub process, and the writes that make them as the model says.
 
+mod sets;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
@@ -11,7 +13,9 @@ use serde_json::{Value, json};
 use super::{
     admin::{Admin, Key},
     front::Front,
-    model::{HOMES, ITEMS, Located, Model, Namespaces, REPOSITORIES, Set, Source, Target, holding},
+    model::{
+        CLAIM, COPIED, FIXED, ITEMS, KUBECONFIG_NAMESPACES, Located, Model, Source, Target, fixed_secret, holding,
+    },
 };
 use crate::harness::{Controller, GitRepo, block_on, text};
 
@@ -21,6 +25,19 @@ pub const BYSTANDER: &str = "bystander";
 pub const STRANDED: &str = "stranded";
 /// An AppSet that never renders, and its Secret, which leads to the first target.
 pub const BROKEN: &str = "broken";
+/// The ConfigMap that is the last of the plain sets' sources. The others are git repositories.
+pub const SOURCE_CONFIG_MAP: &str = "source";
+const REPOSITORIES: usize = 2;
+pub const SHARDS: usize = 3;
+
+/// How the hub process is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Start {
+    Sharded,
+    /// Without leader election.
+    Alone,
+    Elected,
+}
 
 /// A cluster, as the campaign reaches it and as the hub does.
 pub struct Site {
@@ -35,12 +52,16 @@ pub struct World {
     pub controller: Controller,
     pub hub: Site,
     pub targets: Vec<Site>,
-    /// The `--lease-duration` of the hub's next start, if that is with leader election.
-    pub lease: Option<&'static str>,
-    /// AppSets that wait for an earlier one of their name to go.
+    pub started: Start,
+    /// The ways of its next starts, which are taken in turn.
+    pub starts: Vec<Start>,
+    /// That of [`Start::Elected`]. It is short enough for a stall to end the term.
+    pub lease_duration: &'static str,
+    /// Sets that wait for an earlier one of their name to go.
     unborn: BTreeSet<String>,
     serial: u32,
     repositories: Vec<GitRepo>,
+    folders: GitRepo,
     closed: Port,
     pub sandbox: Sandbox,
 }
@@ -49,8 +70,8 @@ pub fn on_hub(kind: &'static str, name: &str) -> Key {
     Key::new(kind, FLEET, name)
 }
 
-pub fn source_name(index: usize) -> String {
-    format!("source-{index}")
+fn git_source(repository: &GitRepo) -> Source {
+    Source { fetch: json!({"git": {"url": repository.url(), "ref": "origin/main"}}), ..Source::default() }
 }
 
 impl World {
@@ -63,20 +84,28 @@ impl World {
             Site { front, admin, uid: text(&system["metadata"]["uid"]).into() }
         };
         let target = |name: &str| Target { secret: name.into(), env: "dev", teams: BTreeMap::new() };
-        let source = Source { items: BTreeSet::new(), version: 0, commit: String::new() };
+        let repositories: Vec<_> = (0..REPOSITORIES).map(|_| GitRepo::serve()).collect();
+        let inline = json!({"inline": {"pathsFrom": [{"configMapRef": {"name": SOURCE_CONFIG_MAP}}]}});
         let mut world = Self {
             model: Model {
                 targets: sandbox.targets.iter().map(|cluster| target(cluster.name())).collect(),
-                sources: vec![source; REPOSITORIES + 1],
+                sources: repositories
+                    .iter()
+                    .map(git_source)
+                    .chain([Source { fetch: inline, ..Source::default() }])
+                    .collect(),
                 ..Model::default()
             },
             controller: Controller::new(&sandbox.folder.path().join("controller"), Value::Null, FLEET),
             hub: site(&sandbox.hub),
             targets: sandbox.targets.iter().map(site).collect(),
-            lease: None,
+            started: Start::Alone,
+            starts: vec![Start::Sharded, Start::Elected, Start::Sharded, Start::Alone],
+            lease_duration: "6s",
             unborn: BTreeSet::new(),
             serial: 0,
-            repositories: (0..REPOSITORIES).map(|_| GitRepo::serve()).collect(),
+            repositories,
+            folders: GitRepo::serve(),
             closed: Port::reserve().unwrap(),
             sandbox,
         };
@@ -87,18 +116,29 @@ impl World {
             world.targets[index].admin.apply(&Key::new("Namespace", "", BYSTANDER), json!({}));
             world.plant((index, Key::new("ClusterRole", "", "foreign")), json!({}));
         }
+        world.write_folders();
         world.add_hopeless_sets();
         world.populate();
         world
     }
 
-    /// Kills the hub if it runs. Every other start is with leader election.
+    /// Kills the hub if it runs, and starts it in the next way.
     pub fn start_hub(&mut self) {
-        self.controller.clear_args().kubeconfig(self.hub.front.kubeconfig(FLEET));
-        self.controller
-            .arg(self.lease.map_or("--leader-elect=false".into(), |time| format!("--lease-duration={time}")));
+        self.controller.kill();
+        // The process has ended, so the next one need not wait long for its Leases.
+        for (key, _) in self.hub.admin.list_everywhere("Lease").iter().filter(|(key, _)| key.name.starts_with("hubcap"))
+        {
+            self.hub.admin.merge(key, json!({"spec": {"leaseDurationSeconds": 3}}));
+        }
+        self.started = self.starts[0];
+        self.starts.rotate_left(1);
+        let argument = match self.started {
+            Start::Sharded => format!("--shards={SHARDS}"),
+            Start::Alone => "--leader-elect=false".into(),
+            Start::Elected => format!("--lease-duration={}", self.lease_duration),
+        };
+        self.controller.clear_args().kubeconfig(self.hub.front.kubeconfig(FLEET)).arg(argument);
         self.controller.arg("--probe-interval=2s").arg("--probe-timeout=3s").spawn();
-        self.lease = self.lease.xor(Some("6s"));
     }
 
     pub fn fronts(&self) -> impl Iterator<Item = &Front> {
@@ -111,47 +151,13 @@ impl World {
         self.serial
     }
 
-    /// Replaces the AppSets and the labelled namespaces with ones of new names, always of the same shape.
-    pub fn populate(&mut self) {
-        self.delete_sets();
-        for index in 0..self.model.sources.len() {
-            self.write_source(index, (0..ITEMS.len()).filter(|item| item % 4 != index + 1).collect());
-        }
-        for index in 0..self.targets.len() {
-            self.model.targets[index].env = ["dev", "prod"][index % 2];
-            self.write_secret(index);
-            for namespace in self.model.targets[index].teams.clone().keys() {
-                self.delete_namespace(index, namespace);
-            }
-            for team in ["red", "blue"] {
-                self.add_namespace(index, team);
-            }
-        }
-        for (source, envs, namespaces, rollout) in [
-            (0, &["dev", "prod"][..], Namespaces::OfTeams(&["red"]), true),
-            (1, &["dev"], Namespaces::Named(&HOMES), false),
-            (2, &["dev", "prod"], Namespaces::OfTeams(&["red", "blue"]), false),
-        ] {
-            let birth = self.serial();
-            self.make_set(&format!("set{birth}"), Set { birth, envs, namespaces, source, value: 0, rollout });
-        }
-    }
-
-    /// They keep status from being true by always saying yes.
-    fn add_hopeless_sets(&self) {
-        let mut nowhere = self.targets[0].front.kubeconfig("default");
-        nowhere["clusters"][0]["cluster"]["server"] = format!("https://{}", self.closed.address()).into();
-        let direct = self.sandbox.targets[0].admin_kubeconfig(Some("default"));
-        for (name, kubeconfig) in [(STRANDED, nowhere), (BROKEN, direct)] {
-            self.hub.admin.apply(&on_hub("Secret", name), kubeconfig_secret(name, &kubeconfig));
-            let manifest = Key::new("ConfigMap", "", name).manifest(holding("ConfigMap", "${{ values.missing }}"));
-            let spec = json!({
-                "clusters": [{"secretRef": {"name": name}}],
-                "namespaces": {"names": [HOMES[0]]},
-                "template": {"spec": {"fetch": [{"inline": {"paths": {"app.yml": manifest.to_string()}}}]}},
-            });
-            self.hub.admin.apply(&on_hub("AppSet", name), json!({"spec": spec}));
-        }
+    /// Fills the repository of the guarded sets.
+    fn write_folders(&mut self) {
+        let items = (0..ITEMS.len()).filter(|item| !ITEMS[*item].is_common()).collect();
+        let source = Source { items, ..git_source(&self.folders) };
+        let commit =
+            self.folders.commit(&[("right/app.yml", &source.text()), ("wrong/app.yml", &source.least().text())]);
+        self.model.folders = Source { commit, ..source };
     }
 
     pub fn write_source(&mut self, index: usize, items: BTreeSet<usize>) {
@@ -161,20 +167,37 @@ impl World {
         match self.repositories.get(index) {
             Some(repository) => source.commit = repository.commit(&[("app.yml", &source.text())]),
             None => {
-                let key = on_hub("ConfigMap", &source_name(index));
+                let key = on_hub("ConfigMap", SOURCE_CONFIG_MAP);
                 self.hub.admin.apply(&key, json!({"data": {"app.yml": source.text()}}));
             }
         }
         self.model.release_unwanted();
     }
 
-    /// Writes a target's kubeconfig Secret, with its current token.
+    /// Gives the SecretSet's source a new version, and returns that.
+    pub fn rotate_password(&mut self) -> u32 {
+        self.model.password = self.serial();
+        let body = holding("Secret", &format!("password-{}", self.model.password));
+        self.hub.admin.apply(&on_hub("Secret", COPIED), body);
+        self.model.password
+    }
+
+    /// Writes a target's two kubeconfig Secrets, with its current token.
     pub fn write_secret(&mut self, index: usize) {
         let Target { secret, env, .. } = &self.model.targets[index];
-        let mut body = kubeconfig_secret(secret, &self.targets[index].front.kubeconfig("default"));
-        body["metadata"]["labels"] = json!({"env": env});
-        self.hub.admin.apply(&on_hub("Secret", secret), body);
+        let fixed = (&fixed_secret(index), FIXED, KUBECONFIG_NAMESPACES[self.model.kubeconfig_namespace]);
+        for (secret, env, namespace) in [(secret, *env, "default"), fixed] {
+            let mut body = kubeconfig_secret(secret, &self.targets[index].front.kubeconfig(namespace));
+            body["metadata"]["labels"] = json!({"env": env});
+            self.hub.admin.apply(&on_hub("Secret", secret), body);
+        }
         self.model.release_unwanted();
+    }
+
+    /// Has the kubeconfigs of the fixed sets name the other namespace. The model must have the move already.
+    pub fn switch_kubeconfig_namespace(&mut self) {
+        self.model.kubeconfig_namespace = 1 - self.model.kubeconfig_namespace;
+        (0..self.targets.len()).for_each(|index| self.write_secret(index));
     }
 
     pub fn add_namespace(&mut self, index: usize, team: &'static str) -> String {
@@ -194,47 +217,19 @@ impl World {
         self.targets[index].admin.delete(&Key::new("Namespace", "", name));
         self.model.targets[index].teams.remove(name);
         self.model.foreign.retain(|(target, key), _| (*target, key.namespace.as_str()) != (index, name));
+        self.model.claims.retain(|(target, key), _| (*target, key.namespace.as_str()) != (index, name));
         self.model.release_unwanted();
     }
 
-    /// The AppSet is written as soon as no earlier one has its name.
-    pub fn make_set(&mut self, name: &str, set: Set) {
-        self.model.sets.insert(name.into(), set);
-        self.unborn.insert(name.into());
-        self.bear_sets();
-    }
-
-    pub fn bear_sets(&mut self) {
-        for name in self.unborn.clone() {
-            if self.hub.admin.find(&on_hub("AppSet", &name)).is_none() {
-                self.unborn.remove(&name);
-                self.write_set(&name);
+    /// Notes the UID of each claim that has not been seen before.
+    pub fn note_claims(&mut self) {
+        for (index, site) in self.targets.iter().enumerate() {
+            for (key, claim) in site.admin.list(CLAIM) {
+                if !self.model.is_deleted(index, &key.namespace) {
+                    self.model.claims.entry((index, key)).or_insert_with(|| text(&claim["metadata"]["uid"]).into());
+                }
             }
         }
-    }
-
-    pub fn write_set(&mut self, name: &str) {
-        let set = &self.model.sets[name];
-        let fetch = match self.repositories.get(set.source) {
-            Some(repository) => json!({"git": {"url": repository.url(), "ref": "origin/main"}}),
-            None => json!({"inline": {"pathsFrom": [{"configMapRef": {"name": source_name(set.source)}}]}}),
-        };
-        if !self.unborn.contains(name) {
-            self.hub.admin.apply(&on_hub("AppSet", name), json!({"spec": set.spec(name, fetch)}));
-        }
-        self.model.release_unwanted();
-    }
-
-    pub fn delete_set(&mut self, name: &str) {
-        if !self.unborn.remove(name) {
-            self.hub.admin.delete(&on_hub("AppSet", name));
-        }
-        self.model.sets.remove(name);
-        self.model.release_unwanted();
-    }
-
-    pub fn delete_sets(&mut self) {
-        self.model.sets.clone().keys().for_each(|name| self.delete_set(name));
     }
 
     /// Makes a foreign object, unless it has been made before.

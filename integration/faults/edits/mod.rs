@@ -1,19 +1,23 @@
 //! What users do while the faults go on.
 
+mod fixed;
+
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+pub use self::fixed::FixedEdit;
 use super::{
     admin::Key,
-    model::{HOMES, ITEMS, Namespaces, Set},
+    model::{COPIED, Copies, HOMES, ITEMS, Namespaces, Plain, Set, holding},
     world::{BYSTANDER, World, on_hub},
 };
 use crate::harness::text;
 
 const ENVS: [&[&str]; 4] = [&["dev", "lab"], &["prod"], &["dev", "prod"], &["dev", "prod", "lab"]];
 const TEAMS: [&str; 3] = ["red", "blue", "green"];
+const TEAM_CHOICES: [&[&str]; 3] = [&["red"], &["blue", "green"], &TEAMS];
 const NAMESPACES: [Namespaces; 6] = [
     Namespaces::Named(&[HOMES[0]]),
     Namespaces::Named(&[HOMES[1]]),
@@ -33,6 +37,8 @@ pub enum Edit {
     Drift,
     Lookalike,
     TamperInventory,
+    RotateCopies,
+    DriftCopy,
     SelectClusters,
     SelectNamespaces,
     LabelCluster,
@@ -40,13 +46,16 @@ pub enum Edit {
     ReplaceNamespace,
     ReplaceSet,
     RemakeSet,
-    /// The hub leaves a cluster alone once its Secret has gone, so only [`Self::CONTENT`] may follow in that round.
+    RenameSet,
+    ReselectCopies,
+    RemakeCopies,
+    DeleteApps,
     ReplaceSecret,
 }
 
 impl Edit {
     /// These leave every App where it is.
-    pub const CONTENT: [Self; 8] = [
+    pub const CONTENT: [Self; 10] = [
         Self::Commit,
         Self::ConfigMapSource,
         Self::Values,
@@ -55,8 +64,10 @@ impl Edit {
         Self::Drift,
         Self::Lookalike,
         Self::TamperInventory,
+        Self::RotateCopies,
+        Self::DriftCopy,
     ];
-    pub const SELECTION: [Self; 7] = [
+    pub const SELECTION: [Self; 10] = [
         Self::SelectClusters,
         Self::SelectNamespaces,
         Self::LabelCluster,
@@ -64,17 +75,48 @@ impl Edit {
         Self::ReplaceNamespace,
         Self::ReplaceSet,
         Self::RemakeSet,
+        Self::RenameSet,
+        Self::ReselectCopies,
+        Self::RemakeCopies,
     ];
+    /// These drop Apps without an uninstall, and the AppSet makes others in their place. A target that is deselected or
+    /// loses its Secret in between is left as it is. So a round has one of these, or edits of [`Self::SELECTION`].
+    pub const HANDOVER: [Self; 2] = [Self::DeleteApps, Self::ReplaceSecret];
 
     /// Says what it has done, if it found something to do.
     pub fn make(self, world: &mut World, mut rng: Rng) -> Option<String> {
-        let name = rng.choice(world.model.sets.keys())?.clone();
+        let (name, mut set) = rng.choice(world.model.plain_sets())?;
         let (target, sources) = (rng.usize(..world.targets.len()), world.model.sources.len());
-        let mut set @ Set { envs, namespaces, source, rollout, .. } = world.model.sets[&name];
+        let Plain { envs, namespaces, source, rollout, .. } = set;
         match self {
             Self::Commit => return Some(shuffle_source(world, rng.usize(..sources - 1), &mut rng)),
             Self::ConfigMapSource => return Some(shuffle_source(world, sources - 1, &mut rng)),
-            Self::Drift => return drift(world, target, &mut rng),
+            Self::Drift => return drift(world, target, ("ConfigMap", "hubcap.dev/managed"), &mut rng),
+            Self::DriftCopy => return drift(world, target, ("Secret", "hubcap.dev/secretset"), &mut rng),
+            Self::RotateCopies => return Some(format!("to version {}", world.rotate_password())),
+            Self::ReselectCopies | Self::RemakeCopies => {
+                let mut birth = world.model.sets[COPIED].birth();
+                if self == Self::RemakeCopies {
+                    world.delete_set(COPIED);
+                    birth = world.serial();
+                }
+                let copies = Set::Copies(Copies { birth, envs: rng.choice(ENVS)?, teams: rng.choice(TEAM_CHOICES)? });
+                if self == Self::RemakeCopies {
+                    world.make_set(COPIED, copies)
+                } else {
+                    world.change_set(COPIED, copies)
+                }
+                return Some(format!("{copies:?}"));
+            }
+            Self::DeleteApps => return delete_apps(world, &name),
+            Self::RenameSet => {
+                // The new name takes over place by place. What the places share may go with a place that leaves meanwhile.
+                let is_shared = |key: &Key| ["", "default"].contains(&key.namespace.as_str());
+                for (_, (_, owners)) in world.model.steady.iter_mut().filter(|((_, key), _)| is_shared(key)) {
+                    owners.remove(&set.birth);
+                }
+                return Some(rename(world, &name));
+            }
             Self::Lookalike => return lookalike(world, target, &mut rng),
             Self::TamperInventory => return tamper(world, target, &mut rng),
             Self::LabelCluster => {
@@ -106,9 +148,12 @@ impl Edit {
                 world.delete_set(&name);
                 (set.birth, set.source, set.rollout) = (world.serial(), rng.usize(..sources), rng.bool());
                 (set.envs, set.namespaces) = (rng.choice(ENVS)?, rng.choice(NAMESPACES)?);
-                let new = if self == Self::RemakeSet { name.clone() } else { format!("set{}", set.birth) };
+                let mut new = name.clone();
+                if self == Self::ReplaceSet {
+                    (new, set.prefix) = (format!("set{}", set.birth), set.birth);
+                }
                 let done = format!("{name} by {new}: {set:?}");
-                world.make_set(&new, set);
+                world.make_set(&new, Set::Plain(set));
                 return Some(done);
             }
             Self::Values => set.value = world.serial(),
@@ -117,11 +162,25 @@ impl Edit {
             Self::SelectClusters => set.envs = other(&mut rng, &ENVS, envs),
             Self::SelectNamespaces => set.namespaces = other(&mut rng, &NAMESPACES, namespaces),
         }
-        let done = format!("{name}: {set:?}");
-        world.model.sets.insert(name.clone(), set);
-        world.write_set(&name);
-        Some(done)
+        world.change_set(&name, Set::Plain(set));
+        Some(format!("{name}: {set:?}"))
     }
+}
+
+/// Makes the AppSet under a new name and deletes the old one, as applying a renamed manifest with pruning does.
+fn rename(world: &mut World, name: &str) -> String {
+    let new = format!("renamed{}", world.serial());
+    world.make_set(&new, world.model.sets[name]);
+    world.remove_set(name);
+    format!("{name} to {new}")
+}
+
+/// As `kubectl delete apps -l hubcap.dev/appset=NAME`.
+fn delete_apps(world: &World, name: &str) -> Option<String> {
+    let mut apps = world.hub.admin.list("App");
+    apps.retain(|(_, app)| app["metadata"]["labels"]["hubcap.dev/appset"] == name);
+    apps.iter().for_each(|(key, _)| world.hub.admin.delete_if_there(key));
+    (!apps.is_empty()).then(|| format!("{} of {name}", apps.len()))
 }
 
 fn other<T: Copy + PartialEq>(rng: &mut Rng, all: &[T], now: T) -> T {
@@ -131,12 +190,13 @@ fn other<T: Copy + PartialEq>(rng: &mut Rng, all: &[T], now: T) -> T {
 fn shuffle_source(world: &mut World, index: usize, rng: &mut Rng) -> String {
     let toggled: BTreeSet<_> = (0..rng.usize(1..4)).map(|_| rng.usize(1..ITEMS.len())).collect();
     world.write_source(index, &world.model.sources[index].items ^ &toggled);
-    format!("source {index}: {:?}", world.model.sources[index])
+    let source = &world.model.sources[index];
+    format!("source {index}: {:?} as version {} {}", source.items, source.version, source.commit)
 }
 
-/// One of a target's ConfigMaps that has `label`, in a namespace that is there to stay.
-fn pick(world: &World, target: usize, label: &str, rng: &mut Rng) -> Option<(Key, Value)> {
-    let mut found = world.targets[target].admin.list("ConfigMap");
+/// One of a target's objects that has this kind and label, in a namespace that is there to stay.
+fn pick(world: &World, target: usize, (kind, label): (&'static str, &str), rng: &mut Rng) -> Option<(Key, Value)> {
+    let mut found = world.targets[target].admin.list(kind);
     found.retain(|(key, object)| {
         (HOMES.contains(&key.namespace.as_str()) || world.model.targets[target].teams.contains_key(&key.namespace))
             && object["metadata"]["labels"][label].is_string()
@@ -145,20 +205,20 @@ fn pick(world: &World, target: usize, label: &str, rng: &mut Rng) -> Option<(Key
     rng.choice(found)
 }
 
-fn drift(world: &mut World, target: usize, rng: &mut Rng) -> Option<String> {
-    let (key, _) = pick(world, target, "hubcap.dev/managed", rng)?;
+fn drift(world: &mut World, target: usize, sort: (&'static str, &str), rng: &mut Rng) -> Option<String> {
+    let (key, _) = pick(world, target, sort, rng)?;
     if rng.bool() {
         world.targets[target].admin.delete_if_there(&key);
         world.model.steady.remove(&(target, key.clone()));
         return Some(format!("{key} on cluster-{} is deleted", target + 1));
     }
-    let edited = world.targets[target].admin.merge(&key, json!({"data": {"value": "drifted"}}));
+    let edited = world.targets[target].admin.merge(&key, holding(key.kind, "drifted"));
     edited.then(|| format!("{key} on cluster-{}", target + 1))
 }
 
 /// Copies an object's labels and marks: to another name beside it, and to its own name elsewhere.
 fn lookalike(world: &mut World, target: usize, rng: &mut Rng) -> Option<String> {
-    let (key, object) = pick(world, target, "hubcap.dev/managed", rng)?;
+    let (key, object) = pick(world, target, ("ConfigMap", "hubcap.dev/managed"), rng)?;
     let metadata = json!({"labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
     world.plant((target, Key { name: "lookalike".into(), ..key.clone() }), metadata.clone());
     world.plant((target, Key { namespace: BYSTANDER.into(), ..key.clone() }), metadata);
@@ -167,7 +227,7 @@ fn lookalike(world: &mut World, target: usize, rng: &mut Rng) -> Option<String> 
 
 /// Adds two foreign objects to an inventory. One of them has the label of deployed objects.
 fn tamper(world: &mut World, target: usize, rng: &mut Rng) -> Option<String> {
-    let (key, record) = pick(world, target, "hubcap.dev/record", rng)?;
+    let (key, record) = pick(world, target, ("ConfigMap", "hubcap.dev/record"), rng)?;
     let victim = Key { name: "foreign".into(), ..key.clone() };
     world.plant((target, victim), json!({"labels": {"hubcap.dev/managed": "true"}}));
     let mut rows: Vec<Value> = serde_json::from_str(text(&record["data"]["inventory"])).unwrap();

@@ -1,0 +1,102 @@
+//! The objects and records on one target.
+
+use serde_json::Value;
+
+use super::{Findings, Objects, Violation, read, take};
+use crate::{
+    faults::{
+        admin::Key,
+        model::{CLAIM, Content, Wanted, content},
+        world::World,
+    },
+    harness::{items, text},
+};
+
+/// How many revisions an App keeps by default.
+const HISTORY: usize = 3;
+
+impl Findings {
+    /// Each object is taken out of `live` by what accounts for it. The rest has leaked.
+    pub(super) fn target(&mut self, world: &World, index: usize) {
+        let (model, admin) = (&world.model, &world.targets[index].admin);
+        let cluster = admin.0.name();
+        let mut live = read(admin, &["ConfigMap", "Secret", "ClusterRole", CLAIM]);
+        for ((_, key), uid) in model.claims.iter().filter(|(at, _)| at.0 == index) {
+            let metadata = live.get(key).map(|claim| &claim["metadata"]);
+            if metadata.is_none_or(|metadata| metadata["uid"] != *uid || metadata["deletionTimestamp"].is_string()) {
+                self.add(Violation::DataLost, format!("{key} on {cluster}"));
+            }
+        }
+        for (at, wanted) in model.wanted().into_iter().filter(|(at, _)| at.0 == index) {
+            let key = &at.1;
+            let Some(object) = live.remove(key) else {
+                let violation =
+                    if wanted.content == Content::Held { Violation::Unapproved } else { Violation::Missing };
+                self.add(violation, format!("{key} on {cluster}"));
+                continue;
+            };
+            let uid = text(&object["metadata"]["uid"]);
+            if model.steady.get(&at).is_some_and(|(known, _)| known != uid) {
+                let at = &object["metadata"]["creationTimestamp"];
+                self.add(Violation::Recreated, format!("{key} on {cluster}, at {at}"));
+            }
+            self.object(key, cluster, &object, &wanted);
+            self.uids.insert(at, uid.into());
+        }
+        for ((_, key), version) in model.foreign.iter().filter(|(at, _)| at.0 == index) {
+            if live.remove(key).is_none_or(|object| object["metadata"]["resourceVersion"] != *version) {
+                self.add(Violation::ForeignTouched, format!("{key} on {cluster}"));
+            }
+        }
+        for (name, _, expected) in model.expected() {
+            for (_, namespace) in expected.records.iter().filter(|place| place.0 == index) {
+                self.record(&mut live, cluster, namespace, name);
+            }
+        }
+        for (key, object) in live.iter().filter(|(key, object)| !is_kept(key, object)) {
+            self.add(Violation::Leaked, format!("{key} on {cluster}, with the marks {:?}", marks(object)));
+        }
+        for (key, _) in admin.list("Namespace").iter().filter(|(key, _)| model.is_deleted(index, &key.name)) {
+            self.add(Violation::Leaked, format!("{key} on {cluster}"));
+        }
+    }
+
+    fn object(&mut self, key: &Key, cluster: &str, object: &Value, wanted: &Wanted) {
+        let found = content(key.kind, object);
+        if let Content::Is(right) = &wanted.content
+            && found != *right
+        {
+            self.add(Violation::Outdated, format!("{key} on {cluster} holds {found:?}, not {right:?}"));
+        }
+        let (marks, owners) = (marks(object), if wanted.is_copy { 0 } else { wanted.owners.len() });
+        if marks.len() != owners {
+            let violation = if marks.len() > owners { Violation::Leaked } else { Violation::Missing };
+            self.add(violation, format!("a mark of {key} on {cluster}, which has {marks:?}"));
+        }
+    }
+
+    fn record(&mut self, live: &mut Objects, cluster: &str, namespace: &str, set: &str) {
+        let owner = format!("AppSet fleet/{set}");
+        let found = take(live, |key, object| key.namespace == namespace && object["data"]["owner"] == owner);
+        let Some((key, record)) = found else {
+            return self.add(Violation::Missing, format!("the record of {set} in {namespace} on {cluster}"));
+        };
+        let history: Value = serde_json::from_str(text(&record["data"]["history"])).unwrap_or_default();
+        for revision in items(&history["revisions"]).iter().rev().take(HISTORY) {
+            let part = Key::new("Secret", namespace, &format!("{}.r{}.0", key.name, revision["number"]));
+            if live.remove(&part).is_none() && revision["parts"] != 0 {
+                self.add(Violation::Missing, format!("{part} on {cluster}"));
+            }
+        }
+    }
+}
+
+fn marks(object: &Value) -> Vec<&str> {
+    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    annotations.filter(|(name, _)| name.starts_with("owner.hubcap.dev/")).map(|(_, mark)| text(mark)).collect()
+}
+
+/// Whether it is a claim that has left its App, and says so.
+fn is_kept(key: &Key, object: &Value) -> bool {
+    key.kind == CLAIM && marks(object).is_empty() && object["metadata"]["annotations"]["hubcap.dev/kept"].is_string()
+}
