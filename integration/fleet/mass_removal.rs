@@ -94,6 +94,27 @@ fn deleted_apps_that_are_still_wanted_are_made_again_and_touch_nothing() {
 }
 
 #[test]
+fn an_app_that_is_made_again_uninstalls_even_if_it_has_never_reached_its_cluster() {
+    let t = Test::start();
+    let (place, proxy) = join_through_proxy(&t, "a", "prod");
+    release(&t, "1", "removal: {after: 0s}");
+    counts(&t, [1, 1, 1, 0, 0]);
+    let old = t.hub.list("App", "").remove(0);
+    proxy.refuse();
+    t.hub.delete("App", name(&old));
+    t.hub.wait("App", name(&old), |new| new["metadata"]["uid"] != old["metadata"]["uid"]);
+
+    release(&t, "2", "removal: {after: 0s}");
+    t.hub.wait("App", name(&old), |app| {
+        app["status"]["observedGeneration"] == 2 && app["metadata"]["finalizers"].is_array()
+    });
+    t.hub.delete("AppSet", "web");
+    t.hub.wait("App", name(&old), |app| app["metadata"]["deletionTimestamp"].is_string());
+    proxy.forward();
+    place.gone("ConfigMap", "web");
+}
+
+#[test]
 fn an_edit_that_leaves_no_target_and_the_loss_of_all_clusters_are_held() {
     let t = Test::start();
     let a = join(&t, "a", "prod");

@@ -15,6 +15,7 @@ use crate::{
     api::{AppSpec, PendingRemoval, Reason, keys},
     cluster::{Api, ApiError},
     controller::{
+        app::Place,
         cache::{Meta, StoredApp},
         finalizer,
         hub::{Hub, Kind, hub_error},
@@ -71,12 +72,21 @@ pub(super) struct Members {
     written: HashMap<String, Written>,
     /// The UID and resourceVersion of each App when it was deleted, so that it is deleted once.
     deleted: HashSet<(String, u64)>,
+    /// The note of places of each App that is to be made again. With it, the new App can uninstall before it has deployed.
+    notes: HashMap<String, String>,
     held_at: u64,
 }
 
 impl Members {
     pub(super) fn new(hub: &Arc<Hub>) -> Self {
-        Self { hub: hub.clone(), api: hub.api(), written: HashMap::new(), deleted: HashSet::new(), held_at: 0 }
+        Self {
+            hub: hub.clone(),
+            api: hub.api(),
+            written: HashMap::new(),
+            deleted: HashSet::new(),
+            notes: HashMap::new(),
+            held_at: 0,
+        }
     }
 
     /// Adds the finalizer that keeps the AppSet until its Apps have gone.
@@ -158,6 +168,9 @@ impl Members {
         for Order { name, app, digest, revision, newcomer, generate } in orders {
             let (name, written) =
                 old.remove_entry(name).map_or_else(|| (name.to_owned(), None), |(name, written)| (name, Some(written)));
+            if app.is_some_and(|app| app.meta.deleted.is_none()) {
+                self.notes.remove(&name);
+            }
             let same = written.as_ref().filter(|written| written.digest == digest);
             let as_given = app.filter(|app| {
                 app.member.as_ref().is_some_and(|member| member.digest == digest) && app.meta.is_controlled_by(set)
@@ -196,11 +209,17 @@ impl Members {
                 self.written.insert(name, Written { digest, revision, newcomer, outcome, rest_until: None });
                 continue;
             }
+            let note = self.notes.get(&name).cloned();
             writes.push(async move {
                 let path = Kind::App.path(&set.namespace, &name);
                 let outcome = match generated {
                     Ok(mut generated) => {
                         hub.classify(&mut generated.object);
+                        if let Some(note) = note {
+                            let metadata = &mut generated.object["metadata"];
+                            metadata["annotations"][keys::DEPLOYED_ANNOTATION] = note.into();
+                            metadata["finalizers"] = json!([keys::UNINSTALL_FINALIZER]);
+                        }
                         taken(api.apply(&path, "fieldManager=hubcap-appset&force=true", &generated.object).await)
                     }
                     Err(failure) => Err(failure),
@@ -231,10 +250,13 @@ impl Members {
     }
 
     /// Lets Apps that someone has deleted go without an uninstall, so that they can be made again.
-    pub(super) async fn recreate(&self, set: &Meta, apps: &[&Arc<StoredApp>]) -> Result<()> {
+    pub(super) async fn recreate(&mut self, set: &Meta, apps: &[&Arc<StoredApp>]) -> Result<()> {
         for app in apps {
             let message = format!("App {} was deleted and is still wanted, so it is made again", app.meta.name);
             self.hub.events.record(Kind::AppSet, set, true, "AppRecreated", &message);
+            if !app.places.is_empty() {
+                self.notes.insert(app.meta.name.clone(), Place::encode(&app.places));
+            }
         }
         self.patch_each(apps, &json!({"spec": {"noopDelete": true}})).await
     }
