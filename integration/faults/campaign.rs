@@ -160,6 +160,7 @@ impl Campaign {
         let (mut wanted, kept) = (world.model.wanted(), world.model.steady.len());
         let done = format!("{} objects are right after {:.1?}, {kept} with an earlier UID", uids.len(), calm.elapsed());
         self.compared += kept;
+        world.model.former_sources.clear();
         world.model.steady =
             uids.into_iter().map(|(at, uid)| (at.clone(), (uid, wanted.remove(&at).unwrap().owners))).collect();
         println!("{:.0?}, {} faults: {done}", self.journal.elapsed(), self.journal.faults());

@@ -157,7 +157,10 @@ impl Edit {
                 return Some(done);
             }
             Self::Values => set.value = world.serial(),
-            Self::SwitchSource => set.source = (source + rng.usize(1..sources)) % sources,
+            Self::SwitchSource => {
+                world.model.former_sources.insert((set.birth, source));
+                set.source = (source + rng.usize(1..sources)) % sources;
+            }
             Self::ToggleRollout => set.rollout = !rollout,
             Self::SelectClusters => set.envs = other(&mut rng, &ENVS, envs),
             Self::SelectNamespaces => set.namespaces = other(&mut rng, &NAMESPACES, namespaces),

@@ -168,6 +168,8 @@ pub struct Model {
     pub foreign: BTreeMap<Located, String>,
     /// The UIDs at the last check, each with the sets that have wanted the object ever since.
     pub steady: BTreeMap<Located, (String, BTreeSet<u32>)>,
+    /// The sources that plain sets have left since the last check, by birth. An App follows one until it is written anew.
+    pub former_sources: BTreeSet<(u32, usize)>,
     /// The first UID of every claim that has been seen, until its namespace is deleted.
     pub claims: BTreeMap<Located, String>,
 }
@@ -208,7 +210,16 @@ impl Model {
 
     /// To be called after each edit.
     pub fn release_unwanted(&mut self) {
-        let wanted = self.wanted();
+        let mut wanted = self.wanted();
+        for set in self.sets.values() {
+            let Set::Plain(set) = set else { continue };
+            for &(birth, source) in self.former_sources.iter().filter(|(birth, _)| *birth == set.birth) {
+                let former = Plain { source, ..*set }.expected(self).objects;
+                for (_, wanted) in wanted.iter_mut().filter(|(at, _)| former.iter().all(|(other, _)| other != *at)) {
+                    wanted.owners.remove(&birth);
+                }
+            }
+        }
         self.steady.retain(|at, (_, owners)| {
             owners.retain(|owner| wanted.get(at).is_some_and(|wanted| wanted.owners.contains(owner)));
             !owners.is_empty()
