@@ -21,6 +21,7 @@ mod session;
 mod tests;
 mod tls;
 mod transport;
+mod verifier;
 mod watch;
 
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub use self::error::{ApiError, FieldClash, Tolerate};
 pub use self::fence::{Deadline, Fence};
 pub use self::kubeconfig::{Kubeconfig, kubeconfig_key};
 pub use self::registry::{ConnectionId, Registry};
+pub use self::verifier::{SYSTEM_CAS, Verifier};
 pub use self::watch::{Filter, Inbox, Observation, Reflector, Subscription};
 pub use self::{discovery::despite_stale_discovery, pod_exec::ExecOutput, session::Session};
 

@@ -1,25 +1,21 @@
-//! TLS for one kubeconfig. Two things that plain `openssl` commands make are accepted, as by kubectl but not by rustls
-//! alone: a client certificate of X.509 version 1, and a server whose certificate is its own CA.
+//! TLS for one kubeconfig. A client certificate of X.509 version 1, which plain `openssl` commands make, is accepted, as
+//! by kubectl but not by rustls alone.
 
 use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{client::ConfigExt, config::AuthInfo};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-    client::{
-        Resumption, WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
-    },
-    crypto::aws_lc_rs::{default_provider, sign::any_supported_type},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig,
+    client::Resumption,
+    crypto::aws_lc_rs::sign::any_supported_type,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use serde_json::{Value, json};
 
 use super::kubeconfig::{invalid, unusable};
+use super::verifier::Verifier;
 use crate::error::Result;
 
 pub(super) fn settings(config: &kube::Config) -> Result<ClientConfig> {
@@ -41,7 +37,8 @@ pub(super) fn settings(config: &kube::Config) -> Result<ClientConfig> {
     }
     // In a Pod the CA is a file, which kube's verifier reads again when it is rotated.
     if let Some(roots) = anonymous.root_cert.filter(|roots| !roots.is_empty() && config.root_cert_file.is_none()) {
-        tls.dangerous().set_certificate_verifier(Arc::new(Verifier::new(roots)?));
+        let verifier = Verifier::new(roots.into_iter().map(Into::into).collect(), false);
+        tls.dangerous().set_certificate_verifier(Arc::new(verifier));
     }
     Ok(tls)
 }
@@ -76,109 +73,16 @@ fn pem(user: &Value, field: &str) -> Result<Option<Vec<u8>>> {
     std::fs::read(path).map(Some).map_err(|error| invalid(format!("reading the kubeconfig's {field} {path}: {error}")))
 }
 
-/// Makes the usual checks, but lets a server present one of the trusted certificates itself.
-#[derive(Debug)]
-struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
-    roots: Vec<Vec<u8>>,
-}
-
-impl Verifier {
-    fn new(roots: Vec<Vec<u8>>) -> Result<Self> {
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(roots.iter().map(|root| root.as_slice().into()));
-        let usual = WebPkiServerVerifier::builder_with_provider(store.into(), default_provider().into());
-        Ok(Self { usual: usual.build().map_err(unusable)?, roots })
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let result = self.usual.verify_server_cert(presented, intermediates, name, ocsp, now);
-        // A certificate's dates are checked before either of these is found.
-        let Err(Error::InvalidCertificate(problem)) = &result else { return result };
-        let lacks_only_an_issuer = match problem {
-            CertificateError::UnknownIssuer => true,
-            CertificateError::Other(why) => why.to_string().contains("CaUsedAsEndEntity"),
-            _ => false,
-        };
-        if !lacks_only_an_issuer {
-            return result;
-        } else if !self.roots.iter().any(|root| **root == **presented) {
-            return Err(CertificateError::UnknownIssuer.into());
-        }
-        verify_server_name(&ParsedCertificate::try_from(presented)?, name).map(|()| ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, IsCa, KeyPair, date_time_ymd};
+    use rcgen::{CertificateParams, KeyPair};
 
     use super::*;
-
-    fn params(until: i32, is_ca: IsCa) -> CertificateParams {
-        let mut params = CertificateParams::new(["cluster.test".to_owned()]).unwrap();
-        (params.is_ca, params.not_after) = (is_ca, date_time_ymd(until, 1, 1));
-        params
-    }
-
-    #[test]
-    fn a_server_may_present_a_trusted_certificate_if_that_is_current_and_names_it() {
-        let (key, authority) = (|| KeyPair::generate().unwrap(), IsCa::Ca(BasicConstraints::Unconstrained));
-        let mut unknown = params(3000, authority);
-        unknown.distinguished_name.push(rcgen::DnType::OrganizationName, "unknown");
-        let unknown = CertifiedIssuer::self_signed(unknown, key()).unwrap();
-        let self_signed = |until| params(until, authority).self_signed(&key()).unwrap();
-        let leaf = |until| params(until, IsCa::NoCa).signed_by(&key(), &unknown).unwrap();
-
-        for make in [&self_signed as &dyn Fn(i32) -> Certificate, &leaf] {
-            let (trusted, expired, untrusted) = (make(3000), make(2001), make(3000));
-            let verifier = Verifier::new(vec![trusted.der().to_vec(), expired.der().to_vec()]).unwrap();
-            let accepts = |certificate: &Certificate, name: &'static str| {
-                let name = name.try_into().unwrap();
-                verifier.verify_server_cert(certificate.der(), &[], &name, &[], UnixTime::now()).is_ok()
-            };
-            assert!(accepts(&trusted, "cluster.test"));
-            assert!(!accepts(&trusted, "other.test"));
-            assert!(!accepts(&expired, "cluster.test"));
-            assert!(!accepts(&untrusted, "cluster.test"));
-        }
-    }
 
     #[test]
     fn an_unusable_client_certificate_says_which_half_is_wrong() {
         let (key, other) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
-        let certificate = params(3000, IsCa::NoCa).self_signed(&key).unwrap().pem();
+        let certificate = CertificateParams::default().self_signed(&key).unwrap().pem();
         let load = |certificate: &str, key: &str| {
             let user = AuthInfo {
                 client_certificate_data: Some(BASE64_STANDARD.encode(certificate)),
