@@ -182,6 +182,31 @@ fn a_kept_secret_is_not_overwritten_while_its_data_exists() {
 }
 
 #[test]
+fn drift_is_corrected_while_a_revision_is_refused_over_a_kept_secret() {
+    let t = Test::start();
+    let deploy = |value: &str, password: Option<&str>| {
+        let database = password.map(|password| {
+            let secret = secret("db-password", &format!("password: {password}"));
+            [database("Deployment", "db", mounting("data")), secret, claim("data")]
+        });
+        t.deploy_with("db", stream(database.into_iter().flatten().chain([config_map("web", value)])), "wait: false");
+    };
+    for (value, password) in [("1", Some("first")), ("2", None)] {
+        deploy(value, password);
+        t.ready("db");
+    }
+    deploy("3", Some("second"));
+    assert!(t.reason("db", "ApplyFailed").contains("was kept for"));
+    t.target.delete("ConfigMap", "web");
+    t.target.holds("web", "2");
+    assert_eq!(t.target.get("Secret", "db-password")["data"]["password"], "Zmlyc3Q=");
+
+    t.target.delete("Secret", "db-password");
+    t.target.holds("web", "3");
+    t.ready("db");
+}
+
+#[test]
 fn a_request_to_delete_data_does_not_hold_for_a_later_deletion() {
     let t = Test::start();
     t.deploy("db", claim("data"));

@@ -23,7 +23,7 @@ pub(super) async fn may_overwrite(applier: &Applier<'_>, writer: &str) -> Result
     let Some(sibling) = target.host.siblings().into_iter().find(is_writer) else { return Ok(true) };
     let record = record_of(target, &sibling).await?;
     let wanted = record.inventory.0.get(&planned.key).and_then(|entry| entry.wanted.as_ref());
-    let (Some(ours), Some(theirs)) = (set_revision, &record.history.set_revision) else { return Ok(true) };
+    let (Some(ours), Some(theirs)) = (set_revision, &record.history.deployed_set_revision()) else { return Ok(true) };
     if wanted.is_none_or(|wanted| *wanted == planned.summary().content) {
         return Ok(true);
     }

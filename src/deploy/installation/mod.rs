@@ -3,7 +3,7 @@
 mod progress;
 mod render;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
@@ -20,6 +20,9 @@ use crate::error::{Failure, Result};
 use crate::model::ObjectRef;
 use crate::util::{Digest, truncate_middle};
 
+/// How long a revision that would overwrite a kept Secret is refused before it is checked again.
+const REFUSAL_DELAY: Duration = Duration::from_secs(10);
+
 /// An App's record and objects on one cluster, for as long as one session lasts.
 pub struct Installation {
     pub(super) target: DeployTarget,
@@ -30,6 +33,8 @@ pub struct Installation {
     active: Option<ActiveDeploy>,
     /// The plan of the active revision must be made again.
     outdated: bool,
+    /// The revision that must not replace the deployed one, why, and until when.
+    refused: Option<(u32, Failure, Instant)>,
     unready_since: Option<Instant>,
     /// The revision had already failed when it was found on the target.
     overdue: bool,
@@ -65,6 +70,7 @@ impl Installation {
             unready_since: earlier.and_then(|earlier| earlier.unready_since),
             active: None,
             outdated: false,
+            refused: None,
             overdue: false,
             checks_digest: None,
             interrupted: false,
@@ -116,6 +122,7 @@ impl Installation {
 
     /// Makes the next step retry whatever has failed.
     pub fn reset_backoff(&mut self) {
+        self.refused = None;
         self.active.iter_mut().for_each(|active| active.reset_backoff(false));
     }
 
@@ -153,10 +160,12 @@ impl Installation {
         Ok(result.map(|result| self.progress(result, options)))
     }
 
-    /// Activates the revision that should be deployed. If `rollback.to` is not stored, the deployed revision stays
-    /// active, and the result says why.
+    /// Activates the revision that should be deployed. If that is refused, or `rollback.to` is not stored, the deployed
+    /// revision stays active, and the result says why.
     async fn select(&mut self, options: &Options) -> Result<Option<Failure>> {
-        let mut refusal = None;
+        let chosen = self.record.history.choose(options).ok().flatten();
+        self.refused.take_if(|(number, _, until)| Some(*number) != chosen || *until <= Instant::now());
+        let mut refusal = self.refused.as_ref().map(|(_, failure, _)| failure.clone());
         loop {
             let history = &self.record.history;
             let deployed = history.run.map(|run| run.revision);
@@ -174,7 +183,15 @@ impl Installation {
             }
             let was_stored = history.get(number).is_some_and(|entry| entry.parts > 0);
             match self.load(number).await? {
-                Some(revision) => return self.activate(number, revision, options).await.map(|()| refusal),
+                Some(revision) => {
+                    let Some(failure) = self.activate(number, revision, options).await? else { return Ok(refusal) };
+                    // An automatic rollback has no healthy revision to stay at.
+                    if deployed.is_none() || self.record.history.rejected(options).is_some() {
+                        return Err(failure);
+                    }
+                    self.refused = Some((number, failure.clone(), Instant::now() + REFUSAL_DELAY));
+                    refusal = Some(failure);
+                }
                 // `load` has marked the revision as not stored, which may change the choice.
                 None if was_stored => {}
                 None if options.pinned.is_some() && refusal.is_none() => {
@@ -201,8 +218,8 @@ impl Installation {
         Ok(self.in_memory(&content))
     }
 
-    /// Records every object that the revision may create, before any is created.
-    async fn activate(&mut self, number: u32, revision: Arc<Revision>, options: &Options) -> Result<()> {
+    /// Records every object that the revision may create, before any is created. `Some` is why the revision is refused.
+    async fn activate(&mut self, number: u32, revision: Arc<Revision>, options: &Options) -> Result<Option<Failure>> {
         let (target, record) = (&self.target, &mut self.record);
         let mut plan = DeployPlan::new(&revision, target).await?;
         record.verify(target).await?;
@@ -215,7 +232,10 @@ impl Installation {
         plan.resume(target, record).await?;
         // A run that has begun has passed this check, and the claims that exist by now may be its own.
         if record.history.run.is_none_or(|run| run.revision != number) {
-            Box::pin(secret_overwrite::check_kept(target, &plan, record, options)).await?;
+            match Box::pin(secret_overwrite::check_kept(target, &plan, record, options)).await {
+                Err(failure) if !failure.is_outage() => return Ok(Some(failure)),
+                checked => checked?,
+            }
         }
         self.begin_run(number);
         let (target, record) = (&self.target, &mut self.record);
@@ -239,7 +259,7 @@ impl Installation {
         let objects = ObjectSet::new(plan.objects, plan.graph, target, &self.inbox, record, previous);
         self.active = Some(ActiveDeploy::new(number, revision, objects, plan.hooks, plan.retained, plan.warnings));
         self.outdated = false;
-        Ok(())
+        Ok(None)
     }
 
     /// Starts or resumes the run of a revision, with the clock of its timeout.

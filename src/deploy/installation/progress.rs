@@ -70,6 +70,7 @@ impl Installation {
         };
         let deadline = self.unready_since.map(|since| since + options.timeout);
         let deadline = deadline.filter(|at| *at > Instant::now() || matches!(result, StepResult::Waiting(_)));
+        let deadline = earliest(deadline, self.refused.as_ref().map(|(.., until)| *until));
         let warnings = options.warnings.iter().chain(active.into_iter().flat_map(|active| &active.warnings));
         Progress {
             applied: active.is_some_and(|active| active.objects.is_applied()) && history.is_applied(),

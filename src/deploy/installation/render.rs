@@ -51,7 +51,8 @@ impl Installation {
         history.suppliers = render.suppliers;
         let pair = render.set_revision.as_ref().zip(history.set_revision.as_ref());
         if pair.is_none_or(|(new, old)| new.is_newer_than(old).is_some()) {
-            history.set_revision = render.set_revision.map(|new| SetRevision { time: now.as_millisecond(), ..new });
+            history.set_revision =
+                render.set_revision.map(|new| SetRevision { time: now.as_millisecond(), ..new }.into());
         }
         Ok(())
     }

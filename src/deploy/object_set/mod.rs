@@ -102,7 +102,8 @@ impl ObjectSet {
             }
             record.verify(target).await?;
             let Record { inventory, history, .. } = record;
-            let (set_revision, changes) = (history.set_revision.as_ref(), &mut history.changes);
+            let deployed = history.deployed_set_revision();
+            let (set_revision, changes) = (deployed.as_deref(), &mut history.changes);
             let run = |(index, sync): (usize, ObjectSync)| async move {
                 (index, Box::pin(sync.run(target, options, set_revision)).await)
             };

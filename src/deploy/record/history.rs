@@ -48,6 +48,9 @@ pub(crate) struct RevisionEntry {
     pub parts: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejection: Option<Rejection>,
+    /// What [`History::set_revision`] was until a later revision came.
+    #[serde(default, rename = "setRevision", skip_serializing_if = "Option::is_none")]
+    pub set_revision: Option<Arc<SetRevision>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,7 +125,7 @@ pub(crate) struct History {
     #[serde(default, rename = "farewells", skip_serializing_if = "Vec::is_empty")]
     pub pending_delete_hooks: Vec<String>,
     #[serde(default, rename = "stamp", skip_serializing_if = "Option::is_none")]
-    pub set_revision: Option<SetRevision>,
+    pub set_revision: Option<Arc<SetRevision>>,
     /// Set once kapp's record has been looked for: the name that the App gave for it, or empty.
     #[serde(default, rename = "sought", skip_serializing_if = "Option::is_none")]
     pub kapp_lookup: Option<String>,
@@ -147,6 +150,11 @@ impl History {
         self.get(self.run?.revision)
     }
 
+    /// The AppSet's revision that the deployed revision was rendered from.
+    pub(crate) fn deployed_set_revision(&self) -> Option<Arc<SetRevision>> {
+        self.deployed().and_then(|entry| entry.set_revision.clone()).or(self.set_revision.clone())
+    }
+
     /// Whether the current run has applied every object once.
     pub(crate) fn is_applied(&self) -> bool {
         self.run.is_some_and(|run| run.phase >= Phase::Applied)
@@ -165,6 +173,9 @@ impl History {
             }
             return latest.number;
         }
+        if let Some(latest) = self.revisions.last_mut() {
+            latest.set_revision = self.set_revision.clone();
+        }
         self.last = self.last.saturating_add(1);
         self.revisions.reserve_exact(1);
         self.revisions.push(RevisionEntry {
@@ -176,6 +187,7 @@ impl History {
             content: content.into(),
             parts: 0,
             rejection: None,
+            set_revision: None,
         });
         self.last
     }
@@ -287,6 +299,18 @@ mod tests {
         assert_eq!(history.beyond_limit(2), [(3, 1), (1, 1)]);
         let missing = history.choose(&options(json!({"rollback": {"to": 9}}))).unwrap_err();
         assert!(missing.message.ends_with("stored are [1, 2, 3, 4, 5]"));
+    }
+
+    #[test]
+    fn a_deployed_revision_keeps_its_set_revision_while_a_later_one_waits() {
+        let at = |generation| Some(Arc::new(SetRevision { generation, ..SetRevision::default() }));
+        let mut history = History { set_revision: at(1), ..history(&[Outcome::Healthy]) };
+        history.begin(1, Timestamp::UNIX_EPOCH);
+        history.add("b", "b", "", Timestamp::UNIX_EPOCH);
+        history.set_revision = at(2);
+        assert_eq!(history.deployed_set_revision(), at(1));
+        history.begin(2, Timestamp::UNIX_EPOCH);
+        assert_eq!(history.deployed_set_revision(), at(2));
     }
 
     #[test]
