@@ -51,6 +51,8 @@ fn a_wrong_sub_path_keeps_the_claims_and_holds_the_other_prunes() {
     write("wrong");
     user.run("diff -f set.yaml").exits(1).has(&["the removals on 8 targets would wait for approval"]);
     user.run("deploy -f set.yaml").exits(3).has(&["8 targets would prune 9 of 10 objects (ConfigMap"]);
+    user.ok("rollback appset/web --to 1").omits(&["approve"]);
+    user.run("rollback appset/web --unpin").exits(3).has(&["8 targets would prune"]);
     let token = token(&t.hub.reason("AppSet", "web", "RemovalHeld"));
     t.controller.start();
     t.all_reconciled();

@@ -1,12 +1,12 @@
 //! Tests that the removal limit covers the Apps and AppSets of a definition's instances together.
 
-use hubcap::api::keys::HUB_NAMESPACE_ANNOTATION;
+use hubcap::api::keys::{HUB_NAMESPACE_ANNOTATION, INSTANCE_EDIT_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::shop::*;
 use crate::{
     cli::user::User,
-    deploy::objects::stream,
+    deploy::objects::{stream, workload},
     harness::{GitRepo, Kube, Test, condition, config_map, text},
 };
 
@@ -51,8 +51,11 @@ fn a_wrong_sub_path_is_held_until_it_is_corrected_or_approved() {
     define(&t, from_git(&repo, "right"));
     apply_instances(&t, &INSTANCES, "{}");
 
+    user.write("wrong.yaml", from_git(&repo, "wrong"));
+    user.run("diff -f wrong.yaml").exits(1).has(&["the removals in 7 instances would wait for approval"]);
     t.hub.apply(from_git(&repo, "wrong"));
     let token = held(&t, "7 instances would prune 5 of 6 objects");
+    user.ok("status").has(&[&format!("approve appdefinition/{}", t.id)]);
     for name in INSTANCES {
         fails(&t.hub, SHOP, name, "RemovalHeld", &format!("hubcap approve appdefinition/{}", t.id));
         t.target.holds(&format!("{name}-0"), "wrong");
@@ -61,7 +64,8 @@ fn a_wrong_sub_path_is_held_until_it_is_corrected_or_approved() {
     INSTANCES.iter().for_each(|name| drop(t.hub.synced("App", &format!("{name}-shop"))));
     assert_eq!((held(&t, "7 instances"), count(&t.target, 5)), (token.clone(), 7));
 
-    define(&t, from_git(&repo, "right"));
+    user.write("right.yaml", from_git(&repo, "right"));
+    user.ok("deploy -f right.yaml").omits(&["approve"]);
     apply_instances(&t, &INSTANCES, "{}");
     assert_eq!(count(&t.target, 5), 7);
 
@@ -167,6 +171,8 @@ fn the_prunes_and_deselections_of_the_instances_app_sets_are_held_together() {
     INSTANCES.iter().for_each(|name| drop(first.holds(&format!("{name}-5"), "3")));
     t.hub.ready(DEFINITION, "$ID");
 
+    user.write("moved.yaml", sets_in("2", maps(6, "3")));
+    user.run("deploy -f moved.yaml").has(&["uninstalls it from", "an AppDefinition allows 5 in ten minutes"]);
     t.hub.apply(sets_in("2", maps(6, "3")));
     let token = held(&t, "7 instances would uninstall from targets");
     assert_eq!(count(&first, 0), 7);
@@ -197,4 +203,16 @@ fn a_change_of_kind_is_held_unless_the_same_objects_are_taken_over() {
     user.ok(&format!("approve appdefinition/{} --token {token} --yes", t.id));
     gone("App");
     assert_eq!((count(&first, 0), count(&t.target.within("$ID-2"), 0)), (0, 7));
+}
+
+#[test]
+fn an_edit_of_an_instance_ends_once_it_is_applied_though_the_app_never_gets_ready() {
+    let t = Test::start();
+    let fetch = inline(workload("Deployment", "${{ values.host }}", json!({"name": "web", "image": "web"})));
+    define(&t, definition(json!({"template": {"spec": {"fetch": fetch, "wait": "${{ values.host == 'edited' }}"}}})));
+    create_instance(&t.hub, "a", "{}");
+    t.hub.apply(shop("a", "host: edited"));
+    t.target.present("Deployment", "edited");
+    t.hub.wait("App", "a-shop", |app| app["metadata"]["annotations"][INSTANCE_EDIT_ANNOTATION].is_null());
+    fails(&t.hub, "App", "a-shop", "Progressing", "Deployment");
 }

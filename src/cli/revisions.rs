@@ -40,7 +40,7 @@ pub(super) async fn history(args: HistoryArgs) -> Result<ExitCode> {
                 Line::plain(revision.number).with(Tone::Bold, suffix.unwrap_or_default()),
                 Line::new(tone, format!("{:?}", revision.outcome)),
                 Line::plain(view::age(&revision.time)),
-                Line::plain(if revision.source.is_empty() { "inline" } else { &revision.source }),
+                Line::plain(if revision.source.is_empty() { "-" } else { &revision.source }),
             ]
         };
         let mut lines = Vec::from_iter((chains.len() > 1).then(|| Line::new(Tone::Bold, &title)));

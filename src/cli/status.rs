@@ -123,7 +123,7 @@ async fn overview(client: &HubClient, scope: &ScopeArgs) -> Result<Vec<StatusRep
     let is_shown = |chain: &OwnerChain| match chain.named() {
         // A Carvel resource that owns no App of hubcap's may be kapp-controller's.
         named if named.is_carvel() => chain.objects().len() > 1,
-        named if named.is("AppDefinition") && !scope.all_namespaces => false,
+        named if named.is("AppDefinition") => scope.all_namespaces || named.status()["pendingApproval"].is_string(),
         named => !owned.contains(named.uid()),
     };
     chains.retain(is_shown);

@@ -27,6 +27,8 @@ pub struct RemovalPreview {
     pub hold: Option<String>,
     /// The error that keeps `clusters` from being complete.
     pub incomplete: Option<String>,
+    /// Whether the removal counts towards the limit of an AppDefinition that the files change.
+    pub is_redefined: bool,
 }
 
 impl Standalone {
@@ -65,9 +67,16 @@ impl Standalone {
                 ..RemovalPreview::default()
             });
             let is_relevant = !preview.clusters.is_empty() || preview.incomplete.is_some();
-            is_relevant.then(|| RemovalPreview { resource: resource.written.clone(), ..preview })
+            let is_redefined = resource.is_redefined && preview.hold.is_none() && !preview.clusters.is_empty();
+            is_relevant.then(|| RemovalPreview { resource: resource.written.clone(), is_redefined, ..preview })
         });
-        Ok(join_all(previews).await.into_iter().flatten().collect())
+        let mut previews: Vec<_> = join_all(previews).await.into_iter().flatten().collect();
+        let instances = previews.iter().filter(|it| it.is_redefined).map(|it| it.resource["kind"].to_string());
+        let holds = Losses::holds_of_instances(instances.collect(), Timestamp::now());
+        for preview in previews.iter_mut().filter(|preview| preview.is_redefined) {
+            preview.hold = holds.get(&preview.resource["kind"].to_string()).map(|(_, why)| why.clone());
+        }
+        Ok(previews)
     }
 
     /// The App, AppSet or SecretSet that the hub has for `resource`, if the user may read it.

@@ -1,6 +1,6 @@
 //! Predicts what an edit would remove, and whether the hub would hold that for approval. `deploy` and `diff` show it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -104,12 +104,16 @@ impl Losses {
         losses
     }
 
-    /// Why an AppDefinition would wait for approval of removals in `count` of its instances, if it would.
-    pub fn hold_of_instances(count: usize, now: Timestamp) -> Option<String> {
-        let losses = Self { clusters: vec![String::new(); count], existing: count, ..Self::default() };
-        let rules = Removal::default();
-        let hold = losses.hold(Kind::AppDefinition, &rules, Removals::default(), false, now);
-        hold.map(|_| format!("an AppDefinition allows {} in ten minutes", rules.limit()))
+    /// `kinds` has the kind of each instance with a removal. Gives how many of each kind would be held, and why.
+    pub fn holds_of_instances<K: Ord>(kinds: Vec<K>, now: Timestamp) -> BTreeMap<K, (usize, String)> {
+        let (mut counts, rules) = (BTreeMap::new(), Removal::default());
+        kinds.into_iter().for_each(|kind| *counts.entry(kind).or_default() += 1);
+        let hold = |(kind, count)| {
+            let losses = Self { clusters: vec![String::new(); count], existing: count, ..Self::default() };
+            losses.hold(Kind::AppDefinition, &rules, Removals::default(), false, now)?;
+            Some((kind, (count, format!("an AppDefinition allows {} in ten minutes", rules.limit()))))
+        };
+        counts.into_iter().filter_map(hold).collect()
     }
 
     pub fn add_target(&mut self, is_on_used_cluster: bool) {

@@ -28,7 +28,8 @@ pub(super) async fn describe(hub: &HubArgs, items: &[ApplyItem]) -> Result<Vec<S
     }
 }
 
-fn sentences(RemovalPreview { resource, clusters, hold, incomplete }: &RemovalPreview) -> impl Iterator<Item = String> {
+fn sentences(preview: &RemovalPreview) -> impl Iterator<Item = String> {
+    let RemovalPreview { resource, clusters, hold, incomplete, .. } = preview;
     let group = if resource["apiVersion"] == kappctrl::API_VERSION { ".kappctrl.k14s.io" } else { "" };
     let kind = text(&resource["kind"]);
     let title = format!("{}{group}/{}", kind.to_lowercase(), resource.name());

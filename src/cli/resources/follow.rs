@@ -178,7 +178,7 @@ impl WaitArgs {
     async fn wait_for(&self, client: &HubClient, printer: &Printer, task: &mut WaitTask) -> Result<Option<Exit>> {
         let (title, bars) = (task.chain.named().title(), printer.borrow().terminal.is_live);
         let deadline = self.timeout.filter(|limit| !limit.0.is_zero()).map(|limit| Instant::now() + limit.0);
-        let (mut last_observed, mut failing_since) = (Instant::now(), None);
+        let (mut last_observed, mut failing_since, mut token) = (Instant::now(), None, None);
         loop {
             let now = Instant::now();
             // A request that hangs must not outlast the deadline, but every read gets some time.
@@ -214,10 +214,12 @@ impl WaitArgs {
             }
             printer.borrow_mut().show(task.position, &title, progress)?;
 
-            // A set's first status after an edit still counts its Apps as they were, failed or paused.
+            // The first status after an edit still counts a set's Apps, or a definition's instances, as they were.
             let has_paused_apps = report.assessment.state == ResourceState::Paused && !report.paused;
-            let may_be_stale = exit == Some(Exit::Failed) || (exit == Some(Exit::Held) && has_paused_apps);
-            failing_since = may_be_stale.then(|| failing_since.unwrap_or(now));
+            let is_of_others = has_paused_apps || task.chain.leaf().is("AppDefinition");
+            let may_be_stale = exit == Some(Exit::Failed) || (exit == Some(Exit::Held) && is_of_others);
+            let is_same = std::mem::replace(&mut token, report.pending_approval.clone()) == report.pending_approval;
+            failing_since = may_be_stale.then(|| failing_since.filter(|_| is_same).unwrap_or(now));
             if deadline.map_or(last_observed.elapsed() > MAX_UNOBSERVED, |deadline| deadline <= Instant::now()) {
                 return Ok(exit.or(Some(Exit::Unfinished)));
             }

@@ -3,7 +3,7 @@
 mod targets;
 mod text;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -87,7 +87,7 @@ impl Standalone {
         let run = DiffRun { standalone: self, states, throwaway_key, permits, texts: Mutex::default() };
         self.in_batches(clusters, async |batch| emit(run.diff_clusters(&batch).await)).await?;
 
-        let mut instances = BTreeMap::<&str, usize>::new();
+        let mut instances = Vec::new();
         for resource in resources.iter().filter(|_| names.is_empty()) {
             let Some(state) = run.states.get(resource.title.as_str()) else { continue };
             let mut losses = std::mem::take(&mut *state.losses.lock());
@@ -97,14 +97,11 @@ impl Standalone {
                 let note = format!("{title}: the removals on {count} targets would wait for approval, since {why}");
                 self.lookup.note(note);
             } else if resource.is_redefined && losses.has_removal && uninstalls(&resource.removal_rules()) {
-                *instances.entry(status_view::text(&resource.written["kind"])).or_default() += 1;
+                instances.push(status_view::text(&resource.written["kind"]));
             }
         }
-        for (kind, count) in instances {
-            if let Some(why) = Losses::hold_of_instances(count, Timestamp::now()) {
-                self.lookup
-                    .note(format!("{kind}: the removals in {count} instances would wait for approval, since {why}"));
-            }
+        for (kind, (count, why)) in Losses::holds_of_instances(instances, Timestamp::now()) {
+            self.lookup.note(format!("{kind}: the removals in {count} instances would wait for approval, since {why}"));
         }
         Ok(())
     }

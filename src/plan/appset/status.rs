@@ -7,7 +7,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use super::counts::{TargetCounts, TargetState};
 use super::rollout::{RolloutState, Rules};
 use super::stale_apps::{StaleApp, StaleApps};
-use super::{Decision, Mode, observed::Observed, targets::TargetRow};
+use super::{Decision, Mode, observed::Observed, targets::TargetRow, targets::is_written_from};
 use crate::api::{
     AppSetStatus, Reason, Removal, RevisionStatus, RolloutPhase, RolloutStatus, StageCounts, TargetFailure,
 };
@@ -113,7 +113,8 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
     };
     let message = waiting.as_ref().map_or(summary.clone(), |waiting| format!("{summary}; {waiting}"));
     let awaits_approval = matches!(decision.phase, RolloutState::AwaitingApproval(..));
-    match (&revisions.inputs.error, counts.first_failure(&message), &decision.stale.held) {
+    let held = decision.stale.held.as_ref().filter(|_| awaits_approval || !is_hold_outdated(observed, decision));
+    match (&revisions.inputs.error, counts.first_failure(&message), held) {
         (Some(error), ..) if counts.status.failed == 0 => {
             ReconcileState::Failed(error.clone().at(format!("{summary}; no newer revision can be made")))
         }
@@ -124,6 +125,16 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
         _ if waiting.is_none() && counts.is_ready() => ReconcileState::Ready(message),
         _ => ReconcileState::Working(Reason::Progressing, message),
     }
+}
+
+/// Whether the hold is only for Apps that have yet to get the newest revision, which may be the correction.
+fn is_hold_outdated(observed: &Observed, decision: &Decision) -> bool {
+    let asks = |row: &TargetRow| {
+        let member = row.app.filter(|app| app.status.pending_removal.is_some()).and_then(|app| app.member.as_ref());
+        member.is_some_and(|member| is_written_from(member, &row.wanted))
+    };
+    decision.stale.apps.iter().all(|stale| stale.request.is_some())
+        && (observed.revisions.inputs.resolving || !decision.rows.iter().any(asks))
 }
 
 fn count_stages(rules: &Rules, rows: &[TargetRow]) -> Vec<StageCounts> {

@@ -229,7 +229,7 @@ impl Observed {
     }
 }
 
-fn is_written_from(member: &Member, candidate: &Candidate) -> bool {
+pub(super) fn is_written_from(member: &Member, candidate: &Candidate) -> bool {
     candidate.as_ref().is_some_and(|(_, digest)| *digest == member.digest)
 }
 

@@ -48,7 +48,9 @@ pub fn mirror(kind: Kind, summary: &Summary, child: Option<&Value>, previous: &V
     status["conditions"] = conditions;
     status["observedGeneration"] = json!(summary.observed_generation);
     status["usefulErrorMessage"] = json!(full_error);
-    without_nulls(status)
+    // The API server would drop nulls, and the status would never equal the stored one.
+    crate::manifest::drop_nulls(&mut status);
+    status
 }
 
 fn stages(child: &Value, summary: &Summary) -> Values {
@@ -109,16 +111,4 @@ fn counts(stages: &Values, summary: &Summary, child: Option<&Value>, previous: &
         _ => [successes, failures],
     };
     [0, 1].map(|index| (names[index].to_owned(), json!(Some(counts[index]).filter(|count| *count > 0))))
-}
-
-/// The API server would drop them, and the status would never equal the stored one.
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let present = fields.into_iter().filter(|(_, value)| !value.is_null());
-            present.map(|(key, value)| (key, without_nulls(value))).collect()
-        }
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
-        other => other,
-    }
 }

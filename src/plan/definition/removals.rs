@@ -111,7 +111,8 @@ pub fn decide_removals<'a>(
     }
     let message = decision.token.as_ref().zip(asking.first()).map(|(token, (_, request))| {
         let loss = format!("{} instances would {}", held.len(), request.action);
-        let why = format!("an AppDefinition allows {} in ten minutes", Removal::default().limit());
+        let why =
+            format!("an AppDefinition allows {} in ten minutes, earlier ones included", Removal::default().limit());
         let why = if state.is_held() { &why } else { "they are annotated as held" };
         describe_hold(Kind::AppDefinition, definition, why, &loss, &held, token)
     });
