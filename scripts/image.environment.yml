@@ -1,4 +1,4 @@
-# What the image holds besides hubcap, ytt and BusyBox. The versions are those that `hubcap version` calls pinned.
+# What the image holds besides hubcap, ytt, jsonnet and BusyBox. The versions are those that `hubcap version` calls pinned.
 channels:
   - conda-forge
 dependencies:

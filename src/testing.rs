@@ -3,6 +3,7 @@
 pub use crate::error::{Failure, Result};
 pub use crate::fetch::{Fetched, Fetcher, Network, resolve_image};
 pub use crate::model::{ApiResource, deletion_token};
+pub use crate::pipeline::fetch_sources;
 pub use crate::plan::appset::dependent_name;
 pub use crate::references::{Data, DataKind, References};
 pub use crate::template::{ClusterReader, Context, RenderPlan, Renderer, prepare};

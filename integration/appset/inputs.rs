@@ -8,9 +8,9 @@ use crate::{
     deploy::objects::secret,
     fetch::{
         charts::{file_in, publish},
-        servers::{Registry, Web},
+        servers::{Registry, Web, package_chart},
     },
-    harness::{GitRepo, Kube, Test, config_map, eventually},
+    harness::{GitRepo, Kube, Test, config_map, eventually, text},
 };
 
 /// A canary, and a cluster that gets a revision only once it is approved.
@@ -110,6 +110,48 @@ fn a_new_chart_version_in_a_registry_goes_through_the_stages() {
     let gated = Gated::start(&t, chart(format!("oci://{}", registry.at("charts"))), "1.0.0");
     registry.push_chart("web", "1.1.0");
     gated.roll_out(2, "1.0.0", "1.1.0");
+}
+
+#[test]
+fn a_new_version_of_a_charts_dependency_goes_through_the_stages() {
+    let (t, repo, folder) = (Test::start(), GitRepo::serve(), tempfile::tempdir().unwrap());
+    publish(folder.path(), &["1.0.0", "2.0.0"], &[]);
+    let root = folder.path().to_owned();
+    let web = Web::http(move |request| file_in(&root, request));
+    let require = |version: &str| {
+        let dependencies = json!([{"name": "web", "version": version, "repository": web.url("")}]);
+        repo.commit(&[(
+            "Chart.yaml",
+            &json!({"apiVersion": "v2", "name": "app", "version": "1.0.0", "dependencies": dependencies}).to_string(),
+        )])
+    };
+    require("^1");
+    let app = json!({"fetch": [{"git": {"url": repo.url(), "ref": "main"}}], "template": [{"helmTemplate": {}}]});
+    let gated = Gated::start(&t, app, "1.0.0");
+    publish(folder.path(), &["1.1.0"], &[]);
+    gated.roll_out(2, "1.0.0", "1.1.0");
+
+    // A commit and the dependency that it asks for make one revision. The index does not have this archive's digest.
+    package_chart(folder.path(), "web", "2.0.0");
+    require("^2");
+    gated.roll_out(3, "1.1.0", "2.0.0");
+    let app = t.hub.wait("App", name(&app_for(&t, "prod")), |app| app["status"]["warnings"].is_array());
+    let (pin, warning) =
+        (text(&app["spec"]["pinnedDependencies"][web.url("/web ^2")]), text(&app["status"]["warnings"][0]));
+    let digest = pin.strip_prefix("helmChart 2.0.0 (sha256:").unwrap().trim_end_matches(')');
+    assert!(warning.contains(&format!("is used with sha256 {digest}, although the index says")), "{warning}");
+}
+
+#[test]
+fn a_new_commit_of_a_remote_base_goes_through_the_stages() {
+    let (t, repo) = (Test::start(), GitRepo::serve());
+    repo.commit(&[("base/kustomization.yaml", "resources: [web.yml]"), ("base/web.yml", &manifest("1"))]);
+    let files = json!({"kustomization.yaml": format!("resources: ['{}//base?ref=main']", repo.url())});
+    let gated =
+        Gated::start(&t, json!({"fetch": [{"inline": {"paths": files}}], "template": [{"kustomize": {}}]}), "1");
+    let commit = repo.commit(&[("base/web.yml", &manifest("2"))]);
+    gated.roll_out(2, "1", "2");
+    assert_eq!(t.hub.get("AppSet", "web")["status"]["history"][1]["source"], format!("git {commit}"));
 }
 
 #[test]

@@ -64,8 +64,27 @@ fn a_repositorys_index_is_searched_by_range_and_checked_cheaply() {
     let mut other = chart(&url, "");
     other["helmChart"]["name"] = "db".into();
     tenant.refused(&other, r#"there is no chart "db" in https://localhost"#);
-    fs::copy(folder.path().join("web-1.2.0.tgz"), folder.path().join("web-2.0.0.tgz")).unwrap();
-    Tenant::new().auth(&web.secret()).refused(&chart(&url, "2.0.0"), "and the index says");
+}
+
+#[test]
+fn an_archive_that_differs_from_the_index_is_used_with_a_warning_until_it_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    publish(folder.path(), &["1.0.0", "2.0.0"], &[]);
+    let root = folder.path().to_owned();
+    let web = Web::http(move |request| file_in(&root, request));
+    let (tenant, entry) = (Tenant::new().auth(&[]), chart(&web.url(""), "2.0.0"));
+    let archive = folder.path().join("web-2.0.0.tgz");
+    let listed = fs::read(&archive).unwrap();
+    fs::copy(folder.path().join("web-1.0.0.tgz"), &archive).unwrap();
+    let stale = tenant.fetch(&entry);
+    assert!(stale.warnings[0].contains("although the index says"), "{stale:?}");
+
+    fs::write(&archive, listed).unwrap();
+    assert_eq!((version_of(&tenant, &entry), tenant.fetch(&entry).warnings), ("2.0.0".into(), Vec::new()));
+    let mut pinned = entry;
+    pinned["helmChart"]["sha256"] = stale.sources[0].rsplit(':').next().unwrap().trim_end_matches(')').into();
+    assert_eq!(tenant.fetch(&pinned).sources, stale.sources);
+    Tenant::new().auth(&[]).refused(&pinned, "not the expected");
 }
 
 #[test]

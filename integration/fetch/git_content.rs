@@ -25,7 +25,7 @@ fn add_submodule(repo: &GitRepo, path: &str, url: &str, commit: &str) -> String 
 }
 
 #[test]
-fn links_are_resolved_within_the_repository_and_refused_beyond_it() {
+fn links_are_resolved_within_the_repository_and_not_followed_beyond_it() {
     let (repo, tenant) = (GitRepo::serve(), Tenant::new().auth(&[]));
     repo.commit(&[("base/a", "1"), ("good/empty", ""), ("good/é 'x'\n", "2"), ("up/a", ""), ("absolute/a", "")]);
     for (link, target) in [("good/base", "../base"), ("up/link", "../../outside"), ("absolute/link", "/etc/hostname")] {
@@ -33,8 +33,11 @@ fn links_are_resolved_within_the_repository_and_refused_beyond_it() {
     }
     repo.commit(&[]);
     assert_eq!(tenant.files(&folder(&repo.url(), "./good/")), ["base/a=1", "empty=", "é 'x'\n=2"]);
-    tenant.refused(&folder(&repo.url(), "up"), r#"symlink "up/link" leaves its folder"#);
-    tenant.refused(&folder(&repo.url(), "absolute"), r#"symlink "absolute/link" leaves its folder"#);
+    for name in ["up", "absolute"] {
+        let files = tenant.fetch(&folder(&repo.url(), name)).files;
+        let why = format!(r#"symlink "{name}/link" leaves its folder"#);
+        assert_eq!((files.get("link"), files.broken_links("").collect()), (None, vec![("link", why.as_str())]));
+    }
     tenant.refused(&folder(&repo.url(), "nope"), r#"subPath "nope" does not exist"#);
     assert_eq!(repo.fetches(), 1);
 }

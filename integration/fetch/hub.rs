@@ -63,7 +63,7 @@ fn a_bad_commit_leaves_what_is_deployed_and_status_follows_the_good_ones() {
 
     symlink("../outside.yml", repo.path().join("link.yml")).unwrap();
     commit(&repo, "2");
-    assert!(t.reason("web", "FetchFailed").contains(r#"symlink "link.yml" leaves its folder"#));
+    assert!(t.reason("web", "TemplateFailed").contains(r#"symlink "link.yml" leaves its folder"#));
     t.app("web", following("file:///nowhere"));
     assert!(t.reason("web", "InvalidSpec").contains("local paths are refused"));
     assert_eq!(t.target.get("ConfigMap", "web"), before);

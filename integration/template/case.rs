@@ -1,14 +1,14 @@
 //! A fixture that renders templates without a hub.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use hubcap::{
     api::{AppSpec, Reason},
     testing::{
-        ClusterReader, Context, Data, DataKind, Failure, References, RenderPlan, Renderer, Result, manifest::Manifest,
-        prepare,
+        ClusterReader, Context, Data, DataKind, Failure, Fetcher, References, RenderPlan, Renderer, Result,
+        fetch_sources, manifest::Manifest, prepare,
     },
 };
 use serde_json::{Value, json};
@@ -107,6 +107,19 @@ impl Case {
     #[track_caller]
     pub fn render_with(&self, renderer: &Renderer, spec: impl Document) -> Result<Vec<Manifest>> {
         block_on(renderer.render(self.plan(spec)?))
+    }
+
+    /// The objects by name, for a whole App's `spec`. The files come from its `fetch`.
+    #[track_caller]
+    pub fn fetch_and_render(&self, spec: impl Document) -> Result<Value> {
+        let spec: AppSpec = serde_json::from_value(spec.parse_one("")).unwrap();
+        let context = Context { references: References::new(Arc::new(self.objects.clone())), ..self.context.clone() };
+        let render = async {
+            let fetched =
+                fetch_sources(&Fetcher::new()?, &spec, &context.references, &context.network, Duration::ZERO).await?;
+            Renderer::default().render(prepare(&spec, fetched.files, context).await?).await
+        };
+        block_on(render).map(by_name)
     }
 
     /// The objects by name.

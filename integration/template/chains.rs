@@ -35,11 +35,11 @@ fn kustomize_builds_a_folder_with_its_bases_and_patches() {
 #[test]
 fn kustomize_reads_only_fetched_files() {
     for entry in [
-        "resources: ['http://user:hunter2@127.0.0.1:0/a.yml']",
+        "resources: ['file://user:hunter2@127.0.0.1:0/a.yml']",
         "Resources: [../../outside]",
         "components: [/etc]",
-        "patches: [{path: 'http://127.0.0.1:0/a.yml'}]",
-        "configMapGenerator: [{name: a, files: ['a=http://127.0.0.1:0/a']}]",
+        "patches: [{Path: ../../a.yml}]",
+        "configMapGenerator: [{name: a, files: ['a=../../a']}]",
     ] {
         let case = Case::new().file("kustomization.yaml", "resources: [base]").file("base/kustomization.yaml", entry);
         let message =

@@ -3,8 +3,10 @@
 mod admission;
 mod case;
 mod chains;
+mod dependencies;
 mod helm;
 mod hub;
+mod jsonnet;
 mod random_yaml;
 pub mod server;
 mod sharing;

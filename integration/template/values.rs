@@ -79,11 +79,13 @@ fn values_reach_every_engine_as_data() {
         "\"'\\\u{7f}\u{2028}",
     ];
     let values = json!({"texts": texts, "on": {"#@ key": [null]}, "number": 12_345_678, "real": 0.5});
+    let jsonnet = "function(values) {apiVersion: 'v1', kind: 'Echo', metadata: {name: 'values'}, data: values}";
     let cue = "package a\nv: _\nout: {apiVersion: \"v1\", kind: \"Echo\", metadata: name: \"values\", data: v}";
     for (case, step) in [
         (echo(), json!({"expand": {}})),
         (Case::new().file("echo.yml", YTT_ECHO), json!({"ytt": {}})),
         (Case::new().file("a.cue", cue), json!({"cue": {"inputExpression": "v:", "outputExpression": "out"}})),
+        (Case::new().file("main.jsonnet", jsonnet), json!({"jsonnet": {}})),
     ] {
         assert_eq!(case.objects(json!({"values": values, "template": [step]}))["values"]["data"], values, "{step}");
     }

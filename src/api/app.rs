@@ -62,6 +62,9 @@ pub struct AppSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub template: Vec<Template>,
+    /// What the dependencies of charts and kustomizations must resolve to. A rollout sets this. A dependency that is not listed follows its range or branch.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pinned_dependencies: BTreeMap<String, String>,
     /// Options for hubcap's deploy engine, in kapp's terms.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1))]

@@ -217,6 +217,10 @@ pub struct HelmChart {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub version: Option<String>,
+    /// The SHA-256 of the chart's archive in hexadecimal, or of its manifest in a registry. Other content is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^([0-9a-fA-F]{64})?$"))]
+    pub sha256: Option<String>,
     /// Where the chart is.
     pub repository: HelmRepository,
 }

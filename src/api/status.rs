@@ -55,7 +55,7 @@ pub struct AppStatus {
     pub deploy: Option<StageStatus>,
     /// The deployed objects and their state.
     pub inspect: Option<StageStatus>,
-    /// What each `fetch` entry resolved to: a commit, digest or version.
+    /// What each `fetch` entry, and then each dependency of a chart or kustomization, resolved to: a commit, digest or version.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
     /// The number of the revision that is deployed, or being deployed.

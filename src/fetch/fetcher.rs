@@ -1,6 +1,6 @@
 //! Fetches all entries of an App's `fetch` into one set of files.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{FutureExt, future::join_all};
 use parking_lot::Mutex;
@@ -8,7 +8,8 @@ use tokio::time::Instant;
 
 use super::oci::{self, Artifact};
 use super::store::Store;
-use super::{Cache, EntryFiles, Files, Freshness, Network, chart, confine, failed, git, http, inline_files, invalid};
+use super::{Cache, EntryFiles, Files, Freshness, Network, chart, confine, failed, git, http};
+use super::{inline_files, invalid, is_within};
 use crate::api::fetch::Fetch;
 use crate::error::{Result, ResultExt};
 use crate::{process, references::References, util::Digest};
@@ -23,8 +24,12 @@ pub struct Fetched {
     pub files: Files,
     /// For each entry, its kind and the commit, digest or version.
     pub sources: Vec<String>,
-    /// The oldest check among the entries.
+    /// What each dependency has resolved to, in the form of an App's `pinnedDependencies`.
+    pub dependencies: BTreeMap<String, String>,
+    /// The oldest check among the entries and their dependencies.
     pub checked: Instant,
+    /// What the user should know although the fetch has succeeded.
+    pub warnings: Vec<String>,
 }
 
 /// The arguments that every kind of source needs to fetch one entry.
@@ -33,7 +38,8 @@ pub(super) struct FetchRequest<'a> {
     pub references: &'a References,
     pub network: &'a Network,
     pub freshness: Freshness,
-    oldest_check: Mutex<Instant>,
+    pub oldest_check: Mutex<Instant>,
+    pub warnings: Mutex<Vec<String>>,
 }
 
 impl FetchRequest<'_> {
@@ -67,8 +73,7 @@ impl Fetcher {
         max_age: Duration,
     ) -> Result<Fetched> {
         let folders = folders(entries)?;
-        let (oldest_check, freshness) = (Mutex::new(Instant::now()), Freshness::within(max_age));
-        let request = FetchRequest { store: &self.0, references, network, freshness, oldest_check };
+        let request = self.request(references, network, max_age);
         let results = join_all(entries.iter().map(|entry| fetch_entry(entry, &request))).await;
 
         let (mut parts, mut sources) = (Vec::new(), Vec::new());
@@ -81,11 +86,23 @@ impl Fetcher {
             [(folder, files)] if folder.is_empty() => files.clone(),
             parts => Files::side_by_side(parts),
         };
-        Ok(Fetched { files, sources, checked: request.oldest_check.into_inner() })
+        let (checked, mut warnings) = (request.oldest_check.into_inner(), request.warnings.into_inner());
+        warnings.sort();
+        Ok(Fetched { files, sources, dependencies: BTreeMap::new(), checked, warnings })
+    }
+
+    pub(super) fn request<'a>(
+        &'a self,
+        references: &'a References,
+        network: &'a Network,
+        max_age: Duration,
+    ) -> FetchRequest<'a> {
+        let (oldest_check, freshness) = (Mutex::new(Instant::now()), Freshness::within(max_age));
+        FetchRequest { store: &self.0, references, network, freshness, oldest_check, warnings: Mutex::default() }
     }
 }
 
-async fn fetch_entry(entry: &Fetch, request: &FetchRequest<'_>) -> Result<(&'static str, EntryFiles)> {
+pub(super) async fn fetch_entry(entry: &Fetch, request: &FetchRequest<'_>) -> Result<(&'static str, EntryFiles)> {
     let inline = |inline| async move {
         let files = inline_files(inline, request.references).await?;
         Ok(EntryFiles { revision: format!("sha256:{}", files.digest()), files })
@@ -106,6 +123,16 @@ async fn fetch_entry(entry: &Fetch, request: &FetchRequest<'_>) -> Result<(&'sta
     if part.files.is_empty() { Err(failed("the source holds no files").at(kind)) } else { Ok((kind, part)) }
 }
 
+/// A source's `sha256`, in lower case.
+pub(super) fn sha256(given: Option<&str>) -> Result<Option<String>> {
+    match given.filter(|sum| !sum.is_empty()) {
+        Some(sum) if sum.len() != 64 || hex::decode(sum).is_err() => {
+            Err(invalid("sha256 must be 64 hexadecimal digits"))
+        }
+        sum => Ok(sum.map(str::to_ascii_lowercase)),
+    }
+}
+
 /// The confined form of a `subPath`. A leading slash means the top of the source.
 pub(super) fn sub_path(path: Option<&str>) -> Result<String> {
     confine(path.unwrap_or_default().trim_start_matches('/')).at("subPath")
@@ -122,8 +149,7 @@ fn folders(entries: &[Fetch]) -> Result<Vec<String>> {
                 .filter(|folder| !folder.is_empty())
                 .ok_or_else(|| invalid(format!("{location}: path {path:?} must name a folder below the root")))?,
         };
-        let inside = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-        if let Some(other) = folders.iter().position(|other| inside(other, &folder) || inside(&folder, other)) {
+        if let Some(other) = folders.iter().position(|other| is_within(other, &folder) || is_within(&folder, other)) {
             let problem = format!("path {folder:?} overlaps {:?}, the folder of fetch[{other}]", folders[other]);
             return Err(invalid(problem).at(location));
         }

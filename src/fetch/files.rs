@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, fs, io, path::Path, sync::Arc};
 
 use bytes::Bytes;
 
-use super::invalid;
+use super::{Dependency, Download, invalid};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::util::{Digest, Hasher, truncate_middle};
@@ -16,6 +16,10 @@ const MAX_NAME: usize = 255;
 #[derive(Clone)]
 pub struct Files {
     contents: Arc<BTreeMap<String, Bytes>>,
+    /// The symlinks that lead to no file of their source, each with the reason. A step that would read one must fail.
+    broken_links: Arc<BTreeMap<String, String>>,
+    /// What the charts and kustomizations among the files refer to. Other steps do not see it.
+    dependencies: Arc<BTreeMap<Dependency, Download>>,
     digest: Digest,
 }
 
@@ -38,6 +42,35 @@ impl Files {
         self.contents.is_empty()
     }
 
+    /// The broken symlinks at, below or on the way to `path`, each with the reason.
+    pub fn broken_links<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let links = self.broken_links.iter().map(|(link, why)| (link.as_str(), why.as_str()));
+        links.filter(move |(link, _)| is_within(link, path) || is_within(path, link))
+    }
+
+    pub(super) fn with_broken_links(self, links: BTreeMap<String, String>) -> Self {
+        let digest =
+            if links.is_empty() { self.digest } else { Hasher::default().add(self.digest).add_json(&links).finish() };
+        Self { broken_links: Arc::new(links), digest, ..self }
+    }
+
+    pub fn dependencies(&self) -> &BTreeMap<Dependency, Download> {
+        &self.dependencies
+    }
+
+    pub(super) fn add_dependency(&mut self, dependency: Dependency, download: Download) {
+        let mut hasher = Hasher::default();
+        hasher.add(self.digest).add_json(&dependency).add([u8::from(download.is_file)]);
+        self.digest = hasher.add(download.files.digest).finish();
+        Arc::make_mut(&mut self.dependencies).insert(dependency, download);
+    }
+
+    /// Other files with the same broken symlinks and dependencies.
+    pub fn with_contents(&self, contents: impl IntoIterator<Item = (String, Bytes)>) -> Self {
+        let Self { contents, digest, .. } = contents.into_iter().collect();
+        Self { contents, digest: Digest::of([self.digest, digest]), ..self.clone() }
+    }
+
     /// Writes the files below `folder`, which is created if missing. This blocks.
     pub fn write_to(&self, folder: &Path) -> Result<()> {
         let failed = |path: &str, error: io::Error| {
@@ -54,12 +87,14 @@ impl Files {
 
     /// Combines several sets of files, each in its folder, without copying or hashing their contents again.
     pub(super) fn side_by_side(parts: &[(String, Files)]) -> Self {
-        let (mut contents, mut hasher) = (BTreeMap::new(), Hasher::default());
+        let (mut contents, mut links, mut hasher) = (BTreeMap::new(), BTreeMap::new(), Hasher::default());
         for (folder, files) in parts {
             hasher.add(folder).add(files.digest);
             contents.extend(files.iter().map(|(path, content)| (join(folder, path), content.clone())));
+            links.extend(files.broken_links("").map(|(link, why)| (join(folder, link), why.to_owned())));
         }
-        Self { contents: Arc::new(contents), digest: hasher.add("folders").finish() }
+        let digest = hasher.add("folders").finish();
+        Self { contents: Arc::new(contents), broken_links: Arc::new(links), dependencies: Arc::default(), digest }
     }
 
     /// Fails if a name is used for both a file and a folder.
@@ -77,7 +112,7 @@ impl FromIterator<(String, Bytes)> for Files {
         let mut contents = BTreeMap::new();
         contents.extend(files);
         let digest = Digest::of(contents.iter().flat_map(|(path, content)| [path.as_bytes(), content]));
-        Self { contents: Arc::new(contents), digest }
+        Self { contents: Arc::new(contents), broken_links: Arc::default(), dependencies: Arc::default(), digest }
     }
 }
 
@@ -113,6 +148,11 @@ pub fn confine(path: &str) -> Result<String> {
 /// Joins two confined paths, either of which may be empty.
 pub fn join(folder: &str, path: &str) -> String {
     if folder.is_empty() || path.is_empty() { format!("{folder}{path}") } else { format!("{folder}/{path}") }
+}
+
+/// Whether the confined `path` is `folder` or is below it.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    folder.is_empty() || path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::{Access, ArchiveKind, DownloadedFile, EntryFiles, FetchRequest, Freshness, Resource, Tree, archive};
-use super::{blocking, display_url, failed, invalid, sub_path};
+use super::{blocking, display_url, failed, sha256, sub_path};
 use crate::api::fetch;
 use crate::error::{Result, ResultExt};
 
@@ -26,9 +26,8 @@ pub async fn fetch(spec: &fetch::Http, request: &FetchRequest<'_>) -> Result<Ent
             Ok(saved.sha256.clone())
         })
     };
-    let sha256 = match spec.sha256.as_deref().filter(|sum| !sum.is_empty()) {
-        Some(sum) if sum.len() == 64 && hex::decode(sum).is_ok() => sum.to_ascii_lowercase(),
-        Some(_) => return Err(invalid("sha256 must be 64 hexadecimal digits")),
+    let sha256 = match sha256(spec.sha256.as_deref())? {
+        Some(sum) => sum,
         None => request.check(&request.store.checksums, source.finish(), check).await?.value,
     };
     let key = source.clone().add(&sha256).finish();

@@ -15,6 +15,8 @@ pub const UNPACKED: u64 = 512 * MIB;
 pub const ENTRIES: usize = 100_000;
 /// The size of the files that an entry selects from a source, which are held in memory.
 pub const SELECTED: u64 = 128 * MIB;
+/// The number of charts, files and folders of repositories that one App's files may name.
+pub const DEPENDENCIES: usize = 256;
 /// The size of a manifest, a token, or a list of tags or refs.
 pub const METADATA: u64 = 32 * MIB;
 

@@ -13,6 +13,7 @@ mod archive;
 pub mod aws;
 mod cache;
 mod chart;
+mod dependency;
 mod fetcher;
 mod files;
 #[cfg(test)]
@@ -30,15 +31,17 @@ mod versions;
 
 use self::access::{Access, Login};
 pub use self::cache::{Cache, ENTRY_WEIGHT, Freshness};
-use self::fetcher::{FetchRequest, sub_path};
+pub use self::dependency::{Dependency, DependencyFetcher, Download, Missing};
+use self::fetcher::{FetchRequest, sha256, sub_path};
 pub use self::fetcher::{Fetched, Fetcher};
-pub use self::files::{Files, confine, join};
+pub use self::files::{Files, confine, is_within, join};
 pub use self::inline::inline_files;
 use self::network::{DownloadedFile, blocked_addresses, display_url, shares_credentials};
 pub use self::network::{Http, Network};
 pub use self::oci::{check_image, image_command, resolve_image};
 use self::store::{EntryFiles, within};
 use self::tree::{Node, Span, Tree};
+pub use self::versions::is_in_chart_range;
 use self::{archive::ArchiveKind, revalidation::Resource, versions::Range};
 use crate::api::Reason;
 use crate::error::{Failure, Result};

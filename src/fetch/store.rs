@@ -26,7 +26,7 @@ pub struct EntryFiles {
 #[derive(Clone)]
 pub struct Store {
     pub git_refs: Cache<Arc<Refs>>,
-    /// The sha256 of each `http` source.
+    /// The sha256 of each `http` source, and of each archive in a chart repository.
     pub checksums: Cache<Revalidated<String>>,
     pub chart_indexes: Cache<Revalidated<Arc<Index>>>,
     pub oci_tags: Cache<Arc<Vec<String>>>,

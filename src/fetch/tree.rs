@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::Path};
 use bytes::Bytes;
 use tempfile::TempPath;
 
-use super::{Files, confine, disk_failure, failed, join, limits};
+use super::{Files, confine, disk_failure, failed, is_within, join, limits};
 use crate::{error::Result, process::scratch_file};
 
 /// As many links as Linux follows in one path.
@@ -37,6 +37,14 @@ impl Node {
         }
         Ok(Self::Link(String::from_utf8_lossy(target).into_owned()))
     }
+}
+
+/// What a selection has found so far.
+#[derive(Default)]
+struct Selection {
+    files: Vec<(String, Span)>,
+    broken_links: BTreeMap<String, String>,
+    visited: usize,
 }
 
 /// The files and links of a source. Its methods block.
@@ -150,11 +158,14 @@ impl Tree {
     /// The files below `sub_path`, with links replaced by their targets.
     pub fn select(&self, sub_path: &str) -> Result<Files> {
         let top = self.follow(sub_path)?;
-        let mut found = Vec::new();
+        let mut selection = Selection::default();
         match self.nodes.get(&top) {
-            Some(Node::File(span)) => found.push((sub_path.rsplit('/').next().unwrap_or(sub_path).to_owned(), *span)),
-            _ => self.collect(&top, "", &mut Vec::new(), &mut 0, &mut found)?,
+            Some(Node::File(span)) => {
+                selection.files.push((sub_path.rsplit('/').next().unwrap_or(sub_path).to_owned(), *span))
+            }
+            _ => self.collect(&top, "", &mut Vec::new(), &mut selection)?,
         }
+        let Selection { files: found, broken_links, .. } = selection;
         if found.is_empty() && !sub_path.is_empty() {
             return Err(failed(format!("subPath {sub_path:?} does not exist in {}", self.revision)));
         }
@@ -173,46 +184,48 @@ impl Tree {
         }
         let mut all = Bytes::from(all);
         let files: Files = found.into_iter().map(|(path, span)| (path, all.split_to(span.length as usize))).collect();
-        files.check_folders().map(|()| files)
+        files.check_folders().map(|()| files.with_broken_links(broken_links))
     }
 
     /// Adds the files below `folder` to `found`, under `destination`. `through` holds the links that led here.
-    fn collect(
-        &self,
-        folder: &str,
-        destination: &str,
-        through: &mut Vec<String>,
-        visited: &mut usize,
-        found: &mut Vec<(String, Span)>,
-    ) -> Result<()> {
+    fn collect(&self, folder: &str, destination: &str, through: &mut Vec<String>, found: &mut Selection) -> Result<()> {
         for (name, node) in self.below(folder) {
-            *visited += 1;
-            if *visited > limits::ENTRIES {
+            found.visited += 1;
+            if found.visited > limits::ENTRIES {
                 return Err(failed(format!("its links lead to more than the limit of {} files", limits::ENTRIES)));
             }
             let destination = confine(&join(destination, name))?;
             if let Node::File(span) = node {
-                found.push((destination, *span));
+                found.files.push((destination, *span));
                 continue;
             }
             let link = join(folder, name);
-            let target = self.follow(&link)?;
-            match self.nodes.get(&target) {
-                Some(Node::File(span)) => found.push((destination, *span)),
-                _ if self.below(&target).next().is_none() => {
-                    return Err(failed(format!("symlink {link:?} leads to {target:?}, which does not exist")));
-                }
-                _ if through.contains(&link) || through.len() >= MAX_LINK_DEPTH => {
-                    return Err(failed(format!("symlink {link:?} is part of a loop")));
-                }
-                _ => {
+            match self.target_of(&link, through).map(|target| (self.nodes.get(&target), target)) {
+                Ok((Some(Node::File(span)), _)) => found.files.push((destination, *span)),
+                Ok((_, target)) => {
                     through.push(link);
-                    self.collect(&target, &destination, through, visited, found)?;
+                    self.collect(&target, &destination, through, found)?;
                     through.pop();
                 }
+                Err(failure) => drop(found.broken_links.insert(destination, failure.message)),
             }
         }
         Ok(())
+    }
+
+    /// The file or folder that `link` leads to, if it has been reached by the links `through`.
+    fn target_of(&self, link: &str, through: &[String]) -> Result<String> {
+        let target = self.follow(link)?;
+        let is_loop =
+            is_within(link, &target) || through.iter().any(|it| it == link) || through.len() >= MAX_LINK_DEPTH;
+        match self.nodes.get(&target) {
+            Some(Node::File(_)) => Ok(target),
+            _ if self.below(&target).next().is_none() => {
+                Err(failed(format!("symlink {link:?} leads to {target:?}, which does not exist")))
+            }
+            _ if is_loop => Err(failed(format!("symlink {link:?} is part of a loop"))),
+            _ => Ok(target),
+        }
     }
 
     /// Resolves every link in `path`.
@@ -256,7 +269,11 @@ mod tests {
                 None => _ = tree.add_file(entry, entry.len() as u64, entry.as_bytes())?,
             }
         }
-        Ok(tree.select(sub_path)?.iter().map(|(path, content)| format!("{path}={}", content.escape_ascii())).collect())
+        let files = tree.select(sub_path)?;
+        if let Some((_, why)) = files.broken_links("").next() {
+            return Err(failed(why));
+        }
+        Ok(files.iter().map(|(path, content)| format!("{path}={}", content.escape_ascii())).collect())
     }
 
     #[test]
@@ -272,8 +289,8 @@ mod tests {
         let doubling: Vec<_> = links.chain(["30/file".to_owned()]).collect();
         for (entries, sub_path, why) in [
             (&["a -> /etc/passwd"][..], "", r#"symlink "a" leaves its folder"#),
-            (&["d/a -> ../../x"], "d", r#"symlink "d/a" leaves its folder"#),
-            (&["d/e/up -> ../..", "z/a -> ../d/e/up/../x"], "z", r#"symlink "z/a" leaves its folder"#),
+            (&["d/a -> ../../x", "d/b"], "d", r#"symlink "d/a" leaves its folder"#),
+            (&["d/e/up -> ../..", "z/a -> ../d/e/up/../x", "z/b"], "z", r#"symlink "z/a" leaves its folder"#),
             (&["a -> b", "b -> a"], "", "loop"),
             (&["d/a -> .."], "", "loop"),
             (&["a -> b"], "", "does not exist"),

@@ -169,6 +169,11 @@ fn suffix(text: &str, separator: char) -> Option<(&str, &str)> {
     text.split_once(separator).map_or(Some((text, "")), |(head, tail)| (!tail.is_empty()).then_some((head, tail)))
 }
 
+/// Whether Helm would take the chart `version` for `range`.
+pub fn is_in_chart_range(version: &str, range: &str) -> bool {
+    Range::of_charts(range).is_ok_and(|range| range.highest([version]).is_ok())
+}
+
 /// Whether `text` is one whole version rather than a range.
 pub fn is_exact(text: &str) -> bool {
     matches!(partial(text), Some((_, 3)))

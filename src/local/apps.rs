@@ -63,7 +63,9 @@ impl Standalone {
             reference_versions: None,
             keep_manifests: true,
         };
-        Box::pin(pipeline::render(env, request, details)).await
+        let result = Box::pin(pipeline::render(env, request, details)).await;
+        details.warnings.iter().for_each(|warning| self.lookup.note(warning.clone()));
+        result
     }
 
     /// The targets that the resource would have on the cluster, each with its App.

@@ -6,6 +6,7 @@ mod location;
 pub mod offline_cluster;
 mod request;
 pub mod sealing_key;
+mod sources;
 pub mod target;
 
 use std::{sync::Arc, time::Duration};
@@ -13,6 +14,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 pub use self::request::{RenderRequest, TargetCluster};
+pub use self::sources::fetch_sources;
 use crate::api::Reason;
 use crate::deploy::{RenderResult, Revision, SealingKey};
 use crate::error::{Failure, Result};
@@ -43,6 +45,8 @@ pub struct RenderDetails {
     pub sources: Option<Vec<String>>,
     /// The oldest check among the sources.
     pub checked: Option<Instant>,
+    /// What the user should know about the sources.
+    pub warnings: Vec<String>,
     pub uses_helm: bool,
     /// The objects as the templates gave them, before a revision normalizes them.
     pub manifests: Vec<Manifest>,
@@ -51,8 +55,10 @@ pub struct RenderDetails {
 /// Fetches the App's sources and reads its values. Unless the target already has the revision of those inputs, it then
 /// runs the templates and checks their output.
 pub async fn render(env: Environment<'_>, request: RenderRequest, details: &mut RenderDetails) -> Result<RenderResult> {
-    let fetch = env.fetcher.fetch(&request.spec.fetch, &env.references, &env.network, env.max_age);
-    let fetched = METRICS.stage("fetch", Box::pin(fetch)).await?;
+    let fetch = fetch_sources(env.fetcher, &request.spec, &env.references, &env.network, env.max_age);
+    let mut fetched = METRICS.stage("fetch", Box::pin(fetch)).await?;
+    fetched.sources.extend(fetched.dependencies.iter().map(|(name, revision)| format!("{revision} for {name}")));
+    details.warnings = fetched.warnings;
     let (source, files) = (truncate_middle(&fetched.sources.join(", "), 500), fetched.files.digest());
     (details.sources, details.checked) = (Some(fetched.sources), Some(fetched.checked));
 

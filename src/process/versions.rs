@@ -17,6 +17,7 @@ const TOOLS: &[(&str, &str, &[&str])] = &[
     ("kustomize", "5.8.1", &["kustomize", "version"]),
     ("sops", "3.13.1", &["sops", "--disable-version-check", "--version"]),
     ("cue", "0.16.1", &["cue", "version"]),
+    ("jsonnet", "0.22.0", &["jsonnet", "--version"]),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -34,6 +34,7 @@ impl Container {
 
     pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
         let values = Value::from(self.values.resolve(run).await?).to_string().into();
+        stream::require(&run.files, "")?;
         let previous = run.take_stream();
         let container = ContainerRun {
             command: self.command(run).await?,

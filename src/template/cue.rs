@@ -22,10 +22,12 @@ impl Cue {
         let values = self.values.resolve(run).await?;
         let mut files = placed_in("source", &run.files);
         let mut arguments = vec!["export".to_owned(), "--out=json".to_owned()];
+        // Any package may be imported.
+        stream::check_links(&run.files, "", |name| name.ends_with(".cue"))?;
         for path in &self.spec.paths {
             // `folder:name` picks one package, and `folder/...` picks all packages below the folder.
             let folder = path.split(':').next().unwrap_or_default().trim_end_matches("...").trim_end_matches('/');
-            stream::require(&run.files, folder)?;
+            stream::require_read(&run.files, folder, |_| path.contains("..."))?;
             arguments.push(format!("./{path}"));
         }
         if !values.is_empty() {

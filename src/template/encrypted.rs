@@ -28,7 +28,8 @@ impl Search {
     pub fn find(&self, files: &Files, plain_name: fn(&str) -> Option<String>) -> Result<Vec<Encrypted>> {
         let mut found = BTreeMap::new();
         for path in &self.0 {
-            stream::require(files, path)?;
+            let is_encrypted = |name: &str| name.rsplit('/').next().and_then(plain_name).is_some();
+            stream::require_read(files, path, is_encrypted)?;
             for (name, _, content) in files_under(files, path) {
                 let (folder, file) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
                 let Some(plain) = plain_name(file) else { continue };
@@ -49,7 +50,7 @@ pub(super) fn replace(files: &Files, decrypted: Vec<(Encrypted, Vec<u8>)>) -> Fi
         all.remove(&file.name);
         all.insert(file.plain_name, plain.into());
     }
-    all.into_iter().collect()
+    files.with_contents(all)
 }
 
 /// One key of a Secret, without the line break that an editor or `echo` leaves.

@@ -9,10 +9,12 @@
 
 mod container;
 mod cue;
+mod dependencies;
 mod downward;
 mod encrypted;
 mod expand;
 mod helm;
+mod jsonnet;
 mod kbld;
 mod kustomize;
 mod memo;
@@ -32,6 +34,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde_json::{Map, Value};
 
+pub use self::dependencies::missing_dependencies;
 pub use self::renderer::Renderer;
 pub use self::steps::{RenderPlan, prepare};
 use self::stream::{Document, Input};

@@ -71,10 +71,11 @@ impl Provenance {
         let secret: HashSet<_> = self.inputs.secret.iter().map(|(content, _)| content).collect();
         let has_secret_archive = secret.iter().any(|content| content.starts_with(&GZIP));
         let unpacked = self.inputs.unpacked.iter().filter(|_| !has_secret_archive);
-        let texts = self.files.iter().map(|(_, content)| content).chain(&self.inputs.public).chain(unpacked);
+        let files = || self.files.iter().chain(self.files.dependencies().values().flat_map(|it| it.files.iter()));
+        let texts = files().map(|(_, content)| content).chain(&self.inputs.public).chain(unpacked);
         // Most of a chart's files are both fetched and unpacked.
         redactor.allow_for(subject, texts.filter(|text| !secret.contains(text)).collect::<HashSet<_>>());
-        redactor.allow_for(subject, self.files.iter().map(|(name, _)| name));
+        redactor.allow_for(subject, files().map(|(name, _)| name));
         redactor
     }
 }

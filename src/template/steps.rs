@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Context, Document, Layers, Run, blocking, invalid, stream};
 use super::{container::Container, cue::Cue, expand::Expand, helm::Helm, kbld::Kbld, kustomize::Kustomize};
-use super::{secrets::Provenance, sops::Sops, vault::Vault, ytt::Ytt};
+use super::{jsonnet::Jsonnet, secrets::Provenance, sops::Sops, vault::Vault, ytt::Ytt};
 use crate::api::{AppSpec, template::Template};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
@@ -58,6 +58,7 @@ enum Step {
     Helm(Helm),
     Kustomize(Kustomize),
     Cue(Cue),
+    Jsonnet(Jsonnet),
     Kbld(Kbld),
     Container(Container),
     Sops(Sops),
@@ -112,7 +113,10 @@ impl RenderPlan {
 
     /// Whether a step renders a Helm chart.
     pub fn uses_helm(&self) -> bool {
-        self.steps.iter().any(|(_, step)| matches!(step, Step::Helm(_)))
+        self.steps.iter().any(|(_, step)| match step {
+            Step::Kustomize(kustomize) => kustomize.has_charts(),
+            step => matches!(step, Step::Helm(_)),
+        })
     }
 
     /// A key that is equal for plans with equal output, or `None` if the output must not be shared.
@@ -168,6 +172,7 @@ fn engine_name(template: &Template) -> Result<&'static str> {
         ("helmTemplate", template.helm_template.is_some()),
         ("kustomize", template.kustomize.is_some()),
         ("cue", template.cue.is_some()),
+        ("jsonnet", template.jsonnet.is_some()),
         ("kbld", template.kbld.is_some()),
         ("container", template.container.is_some()),
         ("docker", template.docker.is_some()),
@@ -181,8 +186,9 @@ impl Step {
         Ok(match template {
             Template { ytt: Some(spec), .. } => Self::Ytt(Ytt::prepare(spec, setup).await?),
             Template { helm_template: Some(spec), .. } => Self::Helm(Helm::prepare(spec, setup).await?),
-            Template { kustomize: Some(spec), .. } => Self::Kustomize(Kustomize::prepare(spec, setup)?),
+            Template { kustomize: Some(spec), .. } => Self::Kustomize(Kustomize::prepare(spec, setup).await?),
             Template { cue: Some(spec), .. } => Self::Cue(Cue::prepare(spec, setup).await?),
+            Template { jsonnet: Some(spec), .. } => Self::Jsonnet(Jsonnet::prepare(spec, setup).await?),
             Template { kbld: Some(spec), .. } => Self::Kbld(Kbld::prepare(spec, setup).await?),
             Template { container: Some(spec), .. } | Template { docker: Some(spec), .. } => {
                 Self::Container(Container::prepare(spec, setup).await?)
@@ -201,6 +207,7 @@ impl Step {
             Self::Helm(step) => step.run(run).await,
             Self::Kustomize(step) => step.run(run).await,
             Self::Cue(step) => step.run(run).await,
+            Self::Jsonnet(step) => step.run(run).await,
             Self::Kbld(step) => step.run(run).await,
             Self::Container(step) => step.run(run).await,
             Self::Sops(step) => step.run(run).await.map(|()| Vec::new()),

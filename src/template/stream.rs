@@ -116,19 +116,35 @@ impl Input {
     }
 }
 
+/// Fails unless `path` is among the files, and everything below it can be read.
 pub(super) fn require(files: &Files, path: &str) -> Result<()> {
+    require_read(files, path, |_| true)
+}
+
+/// As [`require`], for a step that reads only the files whose name below `path` passes `is_read`.
+pub(super) fn require_read(files: &Files, path: &str, is_read: impl Fn(&str) -> bool) -> Result<()> {
+    check_links(files, path, is_read)?;
     if path.is_empty() || files_under(files, path).next().is_some() {
         return Ok(());
     }
     Err(failed(format!("{path} is not among the fetched files")))
 }
 
+/// Skipping a broken symlink would prune the objects that it stood for.
+pub(super) fn check_links(files: &Files, path: &str, is_read: impl Fn(&str) -> bool) -> Result<()> {
+    let is_read = |link: &str| link.len() <= path.len() || is_read(link[path.len()..].trim_start_matches('/'));
+    files.broken_links(path).find(|(link, _)| is_read(link)).map_or(Ok(()), |(_, why)| Err(failed(why)))
+}
+
+pub(super) fn is_hidden(relative: &str) -> bool {
+    relative.split('/').any(|part| part.starts_with('.'))
+}
+
 /// The file at `path`, or the YAML and JSON files in that folder that are not hidden.
-fn manifest_files<'a>(files: &'a Files, path: &'a str) -> impl Iterator<Item = (&'a str, &'a Bytes)> {
+pub(super) fn manifest_files<'a>(files: &'a Files, path: &'a str) -> impl Iterator<Item = (&'a str, &'a Bytes)> {
     files_under(files, path).filter_map(move |(name, relative, content)| {
-        let hidden = relative.split('/').any(|part| part.starts_with('.'));
         let manifest = [".yml", ".yaml", ".json"].iter().any(|extension| name.ends_with(extension));
-        (name == path || manifest && !hidden).then_some((name, content))
+        (name == path || manifest && !is_hidden(relative)).then_some((name, content))
     })
 }
 
@@ -138,7 +154,7 @@ pub(super) fn read(inputs: &[Input], files: &Files, mut stream: Vec<Document>) -
         match input {
             Input::Stream => documents.append(&mut stream),
             Input::Path(path) => {
-                require(files, path)?;
+                require_read(files, path, |name| !is_hidden(name))?;
                 for (name, content) in manifest_files(files, path) {
                     documents.extend(parse(content, name, Dialect::Kubectl, &mut budget)?);
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Context, Input, Run, Setup, downward, failed, invalid, run::sorted_apis};
+use super::{Context, Input, Run, Setup, downward, failed, invalid, run::sorted_apis, stream};
 use crate::api::{AppSpec, Reason, Values, template::ValuesFrom};
 use crate::error::{Failure, Result, ResultExt};
 use crate::manifest::{self, MAX_DEPTH, describe};
@@ -66,7 +66,7 @@ impl Layers {
                         let (path, at) = (path.clone(), at.clone());
                         merge(&mut values, &super::blocking(move || read(&content, &path, at.as_ref())).await?);
                     }
-                    None if *optional => {}
+                    None if *optional => stream::check_links(&run.files, path, |_| true)?,
                     None => return Err(failed(format!("the values file {path} is not among the fetched files"))),
                 },
                 Layer::Stream => {
@@ -186,6 +186,10 @@ impl Destination {
             return Err(invalid(format!("`{dotted}` is not a dotted path of 1 to {MAX_DEPTH} keys")));
         }
         Ok(Self(keys))
+    }
+
+    pub fn keys(&self) -> &[String] {
+        &self.0
     }
 
     /// Builds values that hold only `value`, at this path.

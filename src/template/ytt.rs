@@ -95,6 +95,7 @@ impl Ytt {
         // An overlay that is read twice would apply twice.
         let mut read: HashSet<_> = sources.iter().map(|source| source.origin.clone()).collect();
         for (path, group) in self.optional.iter().zip(self.inputs.len()..) {
+            stream::check_links(files, path, |_| true)?;
             sources.extend(under(files, path, group).filter(|source| read.insert(source.origin.clone())));
         }
         sources.extend(under(&self.inline, "", self.inputs.len() + self.optional.len()));

@@ -65,6 +65,11 @@ fn cue() {
 }
 
 #[test]
+fn jsonnet() {
+    assert_eq!(run("jsonnet", None).target.get("ConfigMap", "jsonnet-blue")["data"]["team"], "blue");
+}
+
+#[test]
 fn kbld() {
     let pods = run("kbld", None).target.get("PodTemplate", "web");
     assert!(text(&pods["template"]["spec"]["containers"][0]["image"]).starts_with("registry.example.com/web@sha256:"));

@@ -5,6 +5,7 @@ mod examples;
 mod helm;
 mod hooks;
 mod identity;
+mod scalars;
 mod secrets;
 mod tools;
 

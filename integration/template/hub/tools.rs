@@ -52,7 +52,7 @@ fn version_lists_the_pinned_and_the_found_version_of_each_tool() {
     let folder = tempfile::tempdir().unwrap();
     let installed = output(command(HUBCAP, folder.path()).arg("version"), "");
     let bare = output(command(HUBCAP, folder.path()).arg("version").env("PATH", folder.path()), "");
-    for tool in ["git", "ssh", "gpg", "ytt", "helm", "kustomize", "sops", "cue"] {
+    for tool in ["git", "ssh", "gpg", "ytt", "helm", "kustomize", "sops", "cue", "jsonnet"] {
         let [installed, bare] = [&installed, &bare].map(|listing| {
             let mut rows = listing.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
             rows.find(|row| row.first() == Some(&tool)).unwrap()

@@ -1,6 +1,7 @@
 //! An App's template steps and values.
 
 mod decrypt;
+mod dependencies;
 mod values;
 
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-pub use self::{decrypt::*, values::*};
+pub use self::{decrypt::*, dependencies::*, values::*};
 use super::{DNS_LABEL, NameRef, Values, fetch::PathsFrom};
 
 /// One template step. It names exactly one engine.
@@ -18,8 +19,8 @@ use super::{DNS_LABEL, NameRef, Values, fetch::PathsFrom};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "[has(self.expand), has(self.ytt), has(self.helmTemplate), has(self.kustomize), has(self.cue), has(self.kbld), has(self.container), has(self.docker), has(self.sops), has(self.vault)].exists_one(x, x)",
-     "message": "a step names exactly one of expand, ytt, helmTemplate, kustomize, cue, kbld, container, docker, sops and vault"},
+    {"rule": "[has(self.expand), has(self.ytt), has(self.helmTemplate), has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld), has(self.container), has(self.docker), has(self.sops), has(self.vault)].exists_one(x, x)",
+     "message": "a step names exactly one of expand, ytt, helmTemplate, kustomize, cue, jsonnet, kbld, container, docker, sops and vault"},
 ]))]
 pub struct Template {
     /// Evaluate `${{ }}` expressions in YAML and JSON manifests.
@@ -32,6 +33,8 @@ pub struct Template {
     pub kustomize: Option<Box<Kustomize>>,
     /// Export a CUE package. No step that gives output may come before it.
     pub cue: Option<Box<Cue>>,
+    /// Evaluate Jsonnet. No step that gives output may come before it.
+    pub jsonnet: Option<Box<Jsonnet>>,
     /// Pin images to digests.
     pub kbld: Option<Box<Kbld>>,
     /// Run an image in a Pod on the hub, and take what it prints. The hub's operator must allow the image.
@@ -47,12 +50,24 @@ pub struct Template {
 impl Template {
     /// Whether the step is given the App's values, and so may copy them to its output.
     pub fn takes_values(&self) -> bool {
-        let Self { expand, ytt, helm_template, cue, container, docker, kustomize: _, kbld: _, sops: _, vault: _ } =
-            self;
+        let Self {
+            expand,
+            ytt,
+            helm_template,
+            cue,
+            jsonnet,
+            container,
+            docker,
+            kustomize: _,
+            kbld: _,
+            sops: _,
+            vault: _,
+        } = self;
         expand.is_some()
             || ytt.is_some()
             || helm_template.is_some()
             || cue.is_some()
+            || jsonnet.is_some()
             || container.is_some()
             || docker.is_some()
     }
@@ -141,6 +156,14 @@ pub struct HelmTemplate {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub values_from: Vec<ValuesFrom>,
+    /// Dotted paths of values that the chart gets as integers, as from Helm's `--set`. Any other number is a float, as from a values file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub integer_values: Vec<String>,
+    /// Credentials and names for the repositories of the chart's dependencies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub repositories: Vec<Repository>,
     /// Whether the chart's `crds/` folder is deployed. Default: true.
     #[serde(rename = "includeCRDs")]
     pub include_crds: Option<bool>,
@@ -166,6 +189,10 @@ pub struct Kustomize {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub patches: Vec<Patch>,
+    /// Credentials for remote bases, remote files and the repositories of `helmCharts`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub repositories: Vec<Repository>,
 }
 
 /// One kustomize patch.
@@ -217,6 +244,23 @@ pub struct Cue {
     pub input_expression: Option<String>,
     /// The expression that gives an object or a list of objects. Default: the top level.
     pub output_expression: Option<String>,
+}
+
+/// The `jsonnet` step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Jsonnet {
+    /// The file to evaluate. A folder stands for its `main.jsonnet`, or else for each of its `*.jsonnet` files. Default: the root of the fetched files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// Folders in which imports are searched. A later one wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub libraries: Vec<String>,
+    /// Values for this step, merged over the App's in order. The result is the top-level argument `values`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub values_from: Vec<ValuesFrom>,
 }
 
 /// The `container` step.

@@ -130,6 +130,9 @@ impl Args {
                 let mut merged = app["spec"]["values"].as_object().cloned().unwrap_or_default();
                 crate::util::merge(&mut merged, &values);
                 app["spec"]["values"] = merged.into();
+                if app["apiVersion"] == keys::API_VERSION {
+                    self.values.mark_integers(&mut app["spec"]);
+                }
             }
         }
         for document in &documents {

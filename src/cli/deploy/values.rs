@@ -37,6 +37,25 @@ impl ValueArgs {
         }
         Ok(values)
     }
+
+    /// Lists the integers of `--set` in the `helmTemplate` steps of an App's or AppSet's `spec`. In `values` alone, a
+    /// chart would see them as floats.
+    pub fn mark_integers(&self, spec: &mut Value) {
+        let is_integer =
+            |value: &Value| value.is_i64() || value.as_array().is_some_and(|items| items.iter().any(Value::is_i64));
+        let assignments: Vec<_> = self.set.iter().flat_map(|text| split(text)).collect();
+        let pairs = assignments.iter().filter_map(|assignment| assignment.split_once('='));
+        let paths: Vec<_> =
+            pairs.filter(|(_, text)| is_integer(&parse(text, true))).map(|(path, _)| Value::from(path)).collect();
+        let pointer = if spec["template"].is_object() { "/template/spec/template" } else { "/template" };
+        let steps = spec.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten();
+        for helm in steps.filter_map(|step| step.get_mut("helmTemplate")?.as_object_mut()) {
+            for path in &paths {
+                let listed = helm.entry("integerValues").or_insert(Value::Array(Vec::new())).as_array_mut();
+                listed.filter(|listed| !listed.contains(path)).into_iter().for_each(|listed| listed.push(path.clone()));
+            }
+        }
+    }
 }
 
 /// Splits at each comma that is outside braces and has no backslash before it.
@@ -61,18 +80,25 @@ fn split(text: &str) -> Vec<String> {
 fn assign(assignment: &str, is_typed: bool) -> Result<Values> {
     let (key, text) = assignment.split_once('=').context("write KEY=VALUE, and a comma within a value as \\,")?;
     ensure!(!key.contains('['), "{key}: a list is set whole, as in hosts={{a,b}}, or with --values");
+    Ok(Destination::parse(key)?.holding(parse(text, is_typed)))
+}
+
+fn parse(text: &str, is_typed: bool) -> Value {
     let scalar = |text: &str| match text.replace("\\,", ",") {
         text if !is_typed => Value::from(text),
-        text if ["true", "false", "null"].contains(&text.as_str()) => text.parse().unwrap_or_default(),
+        text if ["true", "false", "null"].contains(&text.to_lowercase().as_str()) => {
+            text.to_lowercase().parse().unwrap_or_default()
+        }
         // As in Helm, 1.10 and 007 stay text.
-        text => text.parse::<i64>().ok().filter(|number| number.to_string() == text).map_or(text.into(), Value::from),
+        text => {
+            text.parse::<i64>().ok().filter(|_| text == "0" || !text.starts_with('0')).map_or(text.into(), Value::from)
+        }
     };
-    let value = match text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+    match text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
         Some("") => Value::Array(Vec::new()),
         Some(items) => split(items).iter().map(|item| scalar(item)).collect(),
         None => scalar(text),
-    };
-    Ok(Destination::parse(key)?.holding(value))
+    }
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ pub(super) struct Attempt {
     pub started: Time,
     /// What the sources resolved to. `None` if the fetch failed.
     pub sources: Option<Vec<String>>,
+    pub warnings: Vec<String>,
     pub failure: Option<Failure>,
 }
 
@@ -82,7 +83,8 @@ impl RenderTask {
     pub(super) fn collect(&mut self, period: Duration) {
         let Some(running) = &mut self.running else { return };
         let Ok((details, result)) = running.outcome.try_recv() else { return };
-        self.last = Some(Attempt { started: running.started.clone(), sources: details.sources, failure: None });
+        let (started, sources, warnings) = (running.started.clone(), details.sources, details.warnings);
+        self.last = Some(Attempt { started, sources, warnings, failure: None });
         self.running = None;
         // Apps share the check of a source. Counting from that check lets them share the next one too.
         self.due = details.checked.map(|checked| (checked + period).max(Instant::now() + period / 10));

@@ -137,7 +137,8 @@ impl AppOutcome {
             (Some(i32::from(failure.is_some())), failure.map(|failure| truncate_middle(&failure.message, 1000)))
         };
 
-        if let Some(Attempt { started, sources, failure }) = self.attempt {
+        if let Some(Attempt { started, sources, warnings, failure }) = self.attempt {
+            status.warnings.extend(warnings);
             status.sources = sources.clone().unwrap_or_default();
             let (same_sources, fetch_failure) =
                 (status.sources == previous.sources, failure.as_ref().filter(|_| sources.is_none()));

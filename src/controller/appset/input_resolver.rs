@@ -9,9 +9,10 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::api::{Reason, fetch::Fetch};
+use crate::api::{AppSpec, Reason};
 use crate::error::{Failure, Result};
 use crate::model::StoredAppSet;
+use crate::pipeline::fetch_sources;
 use crate::plan::appset::{Input, InputRef, state_name};
 use crate::references::{Data, DataKind, References, has_content, lost_keys};
 use crate::runtime::{HubContext, TrackedReferences};
@@ -23,14 +24,12 @@ type Resolution = Arc<Mutex<Option<Result<String>>>>;
 enum Tracked {
     Source {
         resolution: Resolution,
+        /// The input that the targets have. Dependencies are tracked under another, which has their sources pinned.
+        input: Arc<InputRef>,
         _task: AbortOnDropHandle<()>,
     },
     /// The original's resourceVersion, the pin, and what to store under it.
-    Data {
-        version: Option<u64>,
-        pin: Result<String>,
-        copy: Option<(DataKind, Arc<Data>)>,
-    },
+    Data { version: Option<u64>, pin: Result<String>, copy: Option<(DataKind, Arc<Data>)> },
 }
 
 pub struct InputResolver {
@@ -59,14 +58,11 @@ impl InputResolver {
         for input in inputs {
             self.used.insert(input.clone());
             match (&input.input, self.tracked.get(input)) {
-                (Input::Source(..), Some(_)) => {}
+                (Input::Source(..), Some(_)) | (Input::Dependencies(..), _) => {}
                 (Input::Source(entry, period), None) => {
-                    let resolution = Resolution::default();
-                    let (hub, namespace, wake) = (hub.clone(), meta.namespace.clone(), self.wake.clone());
-                    let check = SourceCheck { hub, namespace, entry: entry.clone(), period: *period };
-                    let repeat = Box::pin(check.repeat(set.seen, resolution.clone(), wake));
-                    let _task = AbortOnDropHandle::new(tokio::spawn(repeat.in_current_span()));
-                    self.tracked.insert(input.clone(), Tracked::Source { resolution, _task });
+                    let spec = AppSpec { fetch: vec![(**entry).clone()], ..AppSpec::default() };
+                    let tracked = self.start_check(set, input, spec.into(), *period);
+                    self.tracked.insert(input.clone(), tracked);
                 }
                 (Input::Data { kind, name, optional }, tracked) => {
                     let version =
@@ -90,6 +86,30 @@ impl InputResolver {
         read.into_iter().try_for_each(|read| read.map(|(input, tracked)| drop(self.tracked.insert(input, tracked))))
     }
 
+    /// As [`Self::get`] for the dependencies `input`, whose check it starts. `pinned` is from [`InputRef::with_sources`].
+    pub fn dependencies(
+        &mut self,
+        set: &StoredAppSet,
+        input: &Arc<InputRef>,
+        pinned: InputRef,
+    ) -> Option<Result<String>> {
+        let pinned = Arc::new(pinned);
+        if let (Input::Dependencies(spec, period), None) = (&pinned.input, self.tracked.get(&pinned)) {
+            let tracked = self.start_check(set, input, spec.clone(), *period);
+            self.tracked.insert(pinned.clone(), tracked);
+        }
+        self.used.insert(pinned.clone());
+        self.get(&pinned)
+    }
+
+    fn start_check(&self, set: &StoredAppSet, input: &Arc<InputRef>, spec: Box<AppSpec>, period: Duration) -> Tracked {
+        let (hub, namespace, resolution) = (self.hub.clone(), set.meta.namespace.clone(), Resolution::default());
+        let check = SourceCheck { hub, namespace, spec, period, is_for_dependencies: input.is_dependencies() };
+        let repeat = Box::pin(check.repeat(set.seen, resolution.clone(), self.wake.clone()));
+        let _task = AbortOnDropHandle::new(tokio::spawn(repeat.in_current_span()));
+        Tracked::Source { resolution, input: input.clone(), _task }
+    }
+
     /// The pin that `input` would get now. `None` while that is being found out.
     pub fn get(&self, input: &InputRef) -> Option<Result<String>> {
         match self.tracked.get(input)? {
@@ -99,7 +119,11 @@ impl InputResolver {
     }
 
     pub fn errors(&self) -> BTreeMap<Arc<InputRef>, Failure> {
-        self.tracked.keys().filter_map(|input| Some((input.clone(), self.get(input)?.err()?))).collect()
+        let error = |(key, tracked): (&Arc<InputRef>, &Tracked)| match tracked {
+            Tracked::Source { input, .. } => Some((input.clone(), self.get(key)?.err()?)),
+            Tracked::Data { pin, .. } => Some((key.clone(), pin.clone().err()?)),
+        };
+        self.tracked.iter().filter_map(error).collect()
     }
 
     /// The Secret or ConfigMap of `input`, if it has no keys now and had some when it was `pinned`.
@@ -163,8 +187,9 @@ fn copy_name(set: &str, seed: &str, kind: DataKind, name: &str, data: &Data) -> 
 struct SourceCheck {
     hub: Arc<HubContext>,
     namespace: String,
-    entry: Box<Fetch>,
+    spec: Box<AppSpec>,
     period: Duration,
+    is_for_dependencies: bool,
 }
 
 impl SourceCheck {
@@ -175,25 +200,35 @@ impl SourceCheck {
             let reads = TrackedReferences::new(&self.hub, &self.namespace, &changed);
             let fetched = async {
                 let (network, references) = (reads.network().await?, References::new(reads.clone()));
-                self.hub.fetcher.fetch(std::slice::from_ref(&self.entry), &references, &network, max_age).await
+                fetch_sources(&self.hub.fetcher, &self.spec, &references, &network, max_age).await
             };
             let (found, due) = match fetched.await {
                 Ok(fetched) => {
                     backoff.reset();
                     max_age = self.period;
                     let due = (fetched.checked + self.period).max(Instant::now() + self.period / 10);
-                    (Ok(fetched.sources.concat()), due)
+                    let pin = match self.is_for_dependencies {
+                        false => fetched.sources.concat(),
+                        true if fetched.dependencies.is_empty() => String::new(),
+                        true => serde_json::json!(fetched.dependencies).to_string(),
+                    };
+                    (Ok(pin), due)
                 }
                 Err(mut failure) => {
                     let delay = backoff.delay();
                     max_age = delay / 2;
-                    // The entry is fetched alone, so its index is always 0.
+                    // A source is fetched alone, so its index is always 0.
                     failure.message = failure.message.replacen("fetch[0]: ", "", 1);
                     (Err(failure), Instant::now() + delay)
                 }
             };
+            // Pinned sources that have no dependencies will never have any.
+            let is_final = found.as_ref().is_ok_and(String::is_empty);
             if resolution.lock().replace(found.clone()) != Some(found) {
                 wake.notify_one();
+            }
+            if is_final {
+                return;
             }
             while Instant::now() < due && !reads.are_stale() {
                 wait(&changed, Some(due)).await;

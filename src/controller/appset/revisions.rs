@@ -1,14 +1,14 @@
 //! Turns changes of an AppSet's template and inputs into revisions, and stores and loads those.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::AppSetReconciler;
 use crate::model::{Kind, Meta, StoredAppSet};
 use crate::plan::appset::{
-    ActiveRevision, ActiveRevisions, AppSetHistory, AppSetRevision, AppSetState, InputStatus, Mode, PreparedTemplate,
-    Set, state_name,
+    ActiveRevision, ActiveRevisions, AppSetHistory, AppSetRevision, AppSetState, InputStatus, Mode, Pins,
+    PreparedTemplate, Set, state_name,
 };
 use crate::references::{DataKind, lost_keys};
 use crate::{api::AppSetSpec, error::Result};
@@ -120,17 +120,27 @@ impl AppSetReconciler {
         let inputs = self.clusters.expand(&Set::new(&set.meta, spec), template, self.hub.max_apps_per_set).await?;
         self.resolver.resolve(set, &state.seed, &inputs).await?;
         let latest = state.history.entries.last().map(|entry| &*self.revisions[&entry.secret]);
-        let (mut status, mut pins) = (InputStatus::default(), Vec::new());
+        let (mut status, mut pins, mut sources) = (InputStatus::default(), Vec::new(), Pins::default());
         for input in &inputs {
-            let pin = match self.resolver.emptied(input, latest.and_then(|latest| latest.pins.get(input))) {
+            let old = latest.and_then(|latest| latest.pins.get(input));
+            let pin = match self.resolver.emptied(input, old) {
                 // Each App that follows its inputs notices this too, but a new App would take it for a placeholder.
                 // So the set stops, unless the name comes from an expression and so concerns only some targets.
                 Some((kind, name)) if !spec.pins_inputs() && template.content.mentions(&format!("\"{name}\"")) => {
                     return Err(lost_keys(kind, name));
                 }
                 Some((kind, name)) => Some(Err(lost_keys(kind, name))),
+                None if input.is_dependencies() => match input.with_sources(&sources) {
+                    Some(pinned) => self.resolver.dependencies(set, input, pinned),
+                    None => continue,
+                },
                 None => self.resolver.get(input),
             };
+            // An input that cannot be read keeps its old pin.
+            pin.as_ref()
+                .and_then(|pin| pin.as_deref().ok().or(old))
+                .into_iter()
+                .for_each(|pin| sources.insert(input, pin));
             status.resolving |= pin.is_none();
             status.error = status.error.or_else(|| pin.clone()?.err());
             pins.push((&**input, pin.and_then(Result::ok)));
@@ -156,10 +166,15 @@ impl AppSetReconciler {
             self.clusters.expand(&Set::new(&set.meta, spec), &old.template, self.hub.max_apps_per_set).await?;
         inputs.retain(|input| old.pins.get(input).is_none());
         self.resolver.resolve(set, &state.seed, &inputs).await?;
-        let pins: Vec<_> = inputs.iter().filter_map(|input| Some((input, self.resolver.get(input)?.ok()?))).collect();
-        if !pins.is_empty() {
-            let mut revision = AppSetRevision::clone(&old);
-            pins.iter().for_each(|(input, pin)| revision.pins.insert(input, pin));
+        let mut revision = Cow::Borrowed(&*old);
+        for input in &inputs {
+            let pin = match input.with_sources(&revision.pins) {
+                Some(pinned) => self.resolver.dependencies(set, input, pinned),
+                None => self.resolver.get(input),
+            };
+            pin.into_iter().flatten().for_each(|pin| revision.to_mut().pins.insert(input, &pin));
+        }
+        if let Cow::Owned(revision) = revision {
             (entry.source, entry.secret) = (revision.describe(), self.cache_revision(&set.meta, &state.seed, revision));
         }
         Ok(Some(ActiveRevision::new(&old.template, Some((number, self.revisions[&entry.secret].clone())), entry.since)))

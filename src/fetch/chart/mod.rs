@@ -2,24 +2,32 @@
 
 mod index;
 
-use std::{fs::File, sync::Arc};
+use std::{fs::File, sync::Arc, time::Duration};
 
 use url::Url;
 
 pub use self::index::{ChartVersion, Index};
 use super::oci::{self, Reference};
 use super::{Access, ArchiveKind, DownloadedFile, EntryFiles, FetchRequest, Http, Range, Resource, Tree, archive};
-use super::{blocking, disk_failure, display_url, failed, shares_credentials};
+use super::{
+    Freshness, blocking, disk_failure, display_url, failed, revalidation::Revalidated, sha256, shares_credentials,
+};
 use crate::api::fetch::HelmChart;
 use crate::error::{Result, ResultExt};
+use crate::util::Hasher;
 
 const OCI: &str = "oci://";
 
 pub async fn fetch(spec: &HelmChart, request: &FetchRequest<'_>) -> Result<EntryFiles> {
     let (url, secret) = (&spec.repository.url, spec.repository.secret_ref.as_ref());
     let version = spec.version.as_deref().unwrap_or_default().trim();
+    let required = sha256(spec.sha256.as_deref())?;
+    let at_digest = |reference: Reference| Reference {
+        digest: required.as_ref().map(|sum| format!("sha256:{sum}")).or(reference.digest),
+        ..reference
+    };
     if let Some(path) = url.strip_prefix(OCI) {
-        let reference = Reference::parse(&format!("{}/{}", path.trim_end_matches('/'), spec.name))?;
+        let reference = at_digest(Reference::parse(&format!("{}/{}", path.trim_end_matches('/'), spec.name))?);
         let access = Access::read(secret, oci::SECRET_KEYS, request).await?;
         return oci::chart(reference, version, access, request).await;
     }
@@ -38,18 +46,58 @@ pub async fn fetch(spec: &HelmChart, request: &FetchRequest<'_>) -> Result<Entry
     let release = releases.iter().find(|release| release.version == version).cloned().unwrap_or_default();
 
     if let Some(reference) = release.url.strip_prefix(OCI) {
-        let reference = Reference::parse(reference).at(&location)?;
+        let reference = at_digest(Reference::parse(reference).at(&location)?);
         let mut access = repository.access;
         if !shares_credentials(&repository.url, &Http::url(&format!("https://{}", reference.registry))?) {
             access = access.anonymous();
         }
         return oci::chart(reference, version, access, request).await;
     }
-    key.add(&release.url).add(&release.version).add(&release.digest);
+    key.add(&release.url).add(&release.version);
     let url = archive_url(&repository.url, &release.url).at(&location)?;
     let login = repository.login.filter(|_| shares_credentials(&repository.url, &url));
     let archive = Resource { url, login, access: repository.access };
-    request.store.part(key.finish(), "", request.freshness, move || download(archive.clone(), release.clone())).await
+    fetch_archive(archive, release, required, key, request).await
+}
+
+/// Fetches the archive that an index lists. `key` identifies the release and the credentials.
+async fn fetch_archive(
+    archive: Resource,
+    release: ChartVersion,
+    required: Option<String>,
+    key: Hasher,
+    request: &FetchRequest<'_>,
+) -> Result<EntryFiles> {
+    let listed = sha256(Some(release.digest.trim_start_matches("sha256:"))).ok().flatten();
+    // An archive that matches the index is final. Any other may yet be replaced, so it is checked like an `http` source.
+    let check = |last: Option<Revalidated<String>>| {
+        let (store, archive, mut key) = (request.store.clone(), archive.clone(), key.clone());
+        let is_final = last.as_ref().is_some_and(|last| listed.as_ref().is_none_or(|listed| *listed == last.value));
+        let version = release.version.clone();
+        async move {
+            if is_final && let Some(last) = last {
+                return Ok(last);
+            }
+            let keep = |saved: DownloadedFile, url: Url| async move {
+                let saved = Arc::new(saved);
+                let unpack = || unpack_release(saved.clone(), url.clone(), version.clone());
+                store.tree(key.add(&saved.sha256).finish(), Freshness::within(Duration::ZERO), unpack).await?;
+                Ok(saved.sha256.clone())
+            };
+            archive.revalidate(last, keep).await
+        }
+    };
+    let sum = match required {
+        Some(sum) => sum,
+        None => request.check(&request.store.checksums, key.clone().add(&release.digest).finish(), check).await?.value,
+    };
+    if let Some(listed) = listed.filter(|listed| *listed != sum) {
+        let location = display_url(&archive.url);
+        request.warnings.lock().push(format!("{location} is used with sha256 {sum}, although the index says {listed}"));
+    }
+    let key = key.clone().add(&sum).finish();
+    let download = move || download(archive.clone(), release.version.clone(), sum.clone());
+    request.store.part(key, "", request.freshness, download).await
 }
 
 async fn read_index(saved: DownloadedFile, url: Url) -> Result<Arc<Index>> {
@@ -66,18 +114,22 @@ fn archive_url(index: &Url, listed: &str) -> Result<Url> {
     Ok(url)
 }
 
-async fn download(archive: Resource, release: ChartVersion) -> Result<Tree> {
-    let (saved, location) = (archive.download().await?, display_url(&archive.url));
-    let listed = release.digest.trim_start_matches("sha256:");
-    if listed.len() == saved.sha256.len() && !listed.eq_ignore_ascii_case(&saved.sha256) {
-        return Err(failed(format!("{location} has sha256 {}, and the index says {listed}", saved.sha256)));
+async fn download(archive: Resource, version: String, expected: String) -> Result<Tree> {
+    let saved = archive.download().await?;
+    if saved.sha256 != expected {
+        let (url, found) = (display_url(&archive.url), &saved.sha256);
+        return Err(failed(format!("{url} has sha256 {found}, not the expected {expected}")));
     }
-    let revision = format!("{} (sha256:{})", release.version, saved.sha256);
-    unpack(saved, revision).await.at(location)
+    unpack_release(Arc::new(saved), archive.url, version).await
+}
+
+async fn unpack_release(saved: Arc<DownloadedFile>, url: Url, version: String) -> Result<Tree> {
+    let revision = format!("{version} (sha256:{})", saved.sha256);
+    unpack(saved, revision).await.at(display_url(&url))
 }
 
 /// Unpacks a packaged chart, without its top folder.
-pub async fn unpack(saved: DownloadedFile, revision: String) -> Result<Tree> {
+pub async fn unpack(saved: Arc<DownloadedFile>, revision: String) -> Result<Tree> {
     blocking(move || {
         let mut tree = Tree::new()?;
         archive::unpack(&saved.file, ArchiveKind::Plain, &mut tree)?;

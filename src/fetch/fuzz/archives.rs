@@ -31,6 +31,9 @@ pub fn read(kind: ArchiveKind, archives: &[&[u8]]) -> Result<Contents> {
         }
     }
     let files = tree.select("")?;
+    if let Some((_, why)) = files.broken_links("").next() {
+        return Err(failed(why));
+    }
     for (path, _) in files.iter() {
         assert!(path.split('/').all(|part| !["", ".", ".."].contains(&part) && !part.contains('\0')), "{path:?}");
     }

@@ -25,6 +25,11 @@ use crate::error::{Result, ResultExt};
 
 const SECRET_KEYS: &[&str] = &["username", "password", "ssh-privatekey", "ssh-knownhosts"];
 
+/// The URL that a repository's address stands for, also if it is written as `user@host:path`.
+pub fn parse_url(address: &str) -> Option<url::Url> {
+    Address::parse(address).ok().map(|address| address.url)
+}
+
 pub async fn fetch(spec: &Git, request: &FetchRequest<'_>) -> Result<EntryFiles> {
     let address = Address::parse(&spec.url)?;
     let wanted = WantedRef::new(spec)?;

@@ -50,7 +50,7 @@ pub async fn download(mut registry: Registry, digest: String, artifact: Artifact
     if artifact == Artifact::Chart {
         layers.retain(|layer| CHART_LAYERS.contains(&layer.media_type.as_str()));
         let layer = layers.first().ok_or_else(|| failed(format!("{name} is not a Helm chart")))?;
-        return chart::unpack(registry.layer(&layer.digest).await?, digest).await.at(name);
+        return chart::unpack(registry.layer(&layer.digest).await?.into(), digest).await.at(name);
     }
     if artifact == Artifact::Bundle {
         let config = match &manifest.config {

@@ -9,7 +9,11 @@ mod registry;
 use std::sync::Arc;
 
 use self::registry::Registry;
-pub(super) use self::{artifact::Artifact, credentials::SECRET_KEYS, reference::Reference};
+pub(super) use self::{
+    artifact::Artifact,
+    credentials::SECRET_KEYS,
+    reference::{Reference, registry_name},
+};
 use super::{Access, EntryFiles, FetchRequest, Network, Range, invalid, limits, sub_path, versions::is_exact, within};
 use crate::api::fetch::{Image, ImgpkgBundle};
 use crate::error::{Result, ResultExt};

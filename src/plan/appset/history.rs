@@ -48,7 +48,9 @@ impl AppSetRevision {
         let (mut pins, mut has_changed) =
             (Pins::default(), latest.is_none_or(|it| it.template.content != template.content));
         for (input, new) in inputs {
-            let old = latest.and_then(|latest| latest.pins.get(input));
+            // The dependencies of one commit say nothing about those of another.
+            let same_sources = latest.filter(|latest| input.with_sources(&latest.pins) == input.with_sources(&pins));
+            let old = same_sources.and_then(|latest| latest.pins.get(input));
             has_changed |= old.zip(new.as_deref()).is_some_and(|(old, new)| old != new);
             new.as_deref().or(old).into_iter().for_each(|pin| pins.insert(input, pin));
         }
@@ -56,7 +58,8 @@ impl AppSetRevision {
     }
 
     pub fn describe(&self) -> String {
-        truncate_middle(&self.pins.sources().take(4).collect::<Vec<_>>().join(", "), 130)
+        let resolved = self.pins.sources().map(str::to_owned).chain(self.pins.dependencies());
+        truncate_middle(&resolved.take(4).collect::<Vec<_>>().join(", "), 130)
     }
 }
 

@@ -35,7 +35,7 @@ pub use self::generate::{Generated, TemplateRevision, expand_spec};
 pub use self::history::{AppSetHistory, AppSetRevision, AppSetState, Mode};
 pub use self::names::{dependent_name, is_namespace, label_value, state_name};
 pub use self::observed::*;
-pub use self::pins::{Input, InputRef, Pins, referenced_objects};
+pub use self::pins::{Input, InputRef, Pins, pin_source, referenced_objects};
 pub use self::rollout::{Rules, TargetHealth};
 pub use self::stale_apps::{RemovalWrites, StaleApp, batch_window_of};
 pub use self::status::Report;

@@ -3,18 +3,33 @@
 use std::{cmp::Ordering, collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::api::{Reason, fetch::Fetch};
+use crate::api::template::{Template, steps_with_dependencies};
+use crate::api::{AppSpec, Reason, fetch::Fetch};
 use crate::{error::Failure, references::DataKind, util::Digest};
 
-/// A source, or a Secret or ConfigMap of values or files.
+/// The ends of the names of the files that can name a dependency.
+const DECLARATIONS: [&str; 7] = [
+    "Chart.yaml",
+    "Chart.lock",
+    "requirements.yaml",
+    "requirements.lock",
+    "kustomization.yaml",
+    "kustomization.yml",
+    "Kustomization",
+];
+
+/// A source, a Secret or ConfigMap of values or files, or all that the sources depend on.
 #[derive(Clone, Debug)]
 pub enum Input {
     /// An entry of `fetch`, and how often to check it. Its pin is what the fetcher says that it resolves to.
     Source(Box<Fetch>, Duration),
     /// Its pin is the name of an immutable copy, or empty if it is optional and absent.
     Data { kind: DataKind, name: String, optional: bool },
+    /// The part of a spec that decides its dependencies, and how often to check them. Its pin is the spec's
+    /// `pinnedDependencies` as JSON, or empty if there are none.
+    Dependencies(Box<AppSpec>, Duration),
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +52,43 @@ impl InputRef {
         let prefix = if entry["rollout"] == "Immediate" { 'i' } else { 'd' };
         let key = format!("{prefix}{}", Digest::of([field, &name, if optional { "optional" } else { "" }]).short(16));
         Some((Self { key, input: Input::Data { kind, name, optional } }, field))
+    }
+
+    /// Its key sorts after all others, because it is resolved from their pins.
+    fn dependencies(spec: &Value, period: Duration) -> Option<Self> {
+        let steps = Vec::<Template>::deserialize(&spec["template"]).ok()?;
+        let mut fetch = Vec::<Fetch>::deserialize(&spec["fetch"]).ok()?;
+        let template = Some(steps_with_dependencies(&fetch, &steps)).filter(|steps| !steps.is_empty())?;
+        // Each cluster keeps its inputs in memory, so other inline files keep only their names.
+        let files = fetch.iter_mut().filter_map(|entry| entry.inline.as_mut()).flat_map(|inline| &mut inline.paths);
+        files
+            .filter(|(name, _)| !DECLARATIONS.iter().any(|end| name.ends_with(end)))
+            .for_each(|(_, body)| *body = String::new());
+        let pinned_dependencies = BTreeMap::deserialize(&spec["pinnedDependencies"]).unwrap_or_default();
+        let key = format!("v{}", Digest::of([json!([fetch, template, pinned_dependencies]).to_string()]).short(16));
+        let spec = AppSpec { fetch, template, pinned_dependencies, ..AppSpec::default() };
+        Some(Self { key, input: Input::Dependencies(Box::new(spec), period) })
+    }
+
+    pub fn is_dependencies(&self) -> bool {
+        matches!(self.input, Input::Dependencies(..))
+    }
+
+    /// For dependencies, the input that finds them in the sources as `pins` has those. `None` if a source has no pin.
+    pub fn with_sources(&self, pins: &Pins) -> Option<Self> {
+        let Input::Dependencies(spec, period) = &self.input else { return None };
+        let mut sources = json!({"fetch": spec.fetch});
+        let mut parts = vec![self.key.as_str()];
+        for input in inputs(&sources, *period) {
+            parts.push(pins.get(&input)?);
+        }
+        // The copies of Secrets and ConfigMaps are not stored yet, so their pins only go into the key.
+        pins.apply_to_sources(&mut sources);
+        let spec = AppSpec { fetch: Vec::deserialize(&sources["fetch"]).ok()?, ..AppSpec::clone(spec) };
+        Some(Self {
+            key: format!("v{}", Digest::of(parts).short(16)),
+            input: Input::Dependencies(Box::new(spec), *period),
+        })
     }
 
     /// No revision pins an input with `rollout: Immediate`.
@@ -96,13 +148,27 @@ impl Pins {
         self.0.iter().filter(move |(key, pin)| key.starts_with(prefix) && !pin.is_empty()).map(|(_, pin)| pin.as_str())
     }
 
-    /// Points an App's spec at what is pinned.
-    pub(super) fn apply(&self, spec: &mut Value) {
+    /// What the dependencies have resolved to.
+    pub fn dependencies(&self) -> impl Iterator<Item = String> {
+        let pinned = self.with_prefix('v').filter_map(|pin| serde_json::from_str::<BTreeMap<String, String>>(pin).ok());
+        pinned.flat_map(BTreeMap::into_values)
+    }
+
+    fn apply_to_sources(&self, spec: &mut Value) {
         for entry in list(spec, "/fetch").into_iter().flatten() {
             if let Some(pin) = InputRef::source(entry, Duration::ZERO).and_then(|input| self.get(&input)) {
                 pin_source(entry, pin);
             }
         }
+    }
+
+    /// Points an App's spec at what is pinned.
+    pub(super) fn apply(&self, spec: &mut Value) {
+        let dependencies = InputRef::dependencies(spec, Duration::ZERO).and_then(|input| self.get(&input));
+        if let Some(pinned) = dependencies.and_then(|pin| serde_json::from_str(pin).ok()) {
+            spec["pinnedDependencies"] = pinned;
+        }
+        self.apply_to_sources(spec);
         for pointer in reference_lists(spec) {
             let Some(entries) = list(spec, &pointer) else { continue };
             entries.retain_mut(|entry| {
@@ -117,7 +183,8 @@ impl Pins {
 
 pub(super) fn inputs(spec: &Value, period: Duration) -> Vec<InputRef> {
     let sources = spec["fetch"].as_array().into_iter().flatten().filter_map(|entry| InputRef::source(entry, period));
-    sources.chain(references(spec).filter_map(InputRef::data).map(|(input, _)| input)).collect()
+    let data = references(spec).filter_map(InputRef::data).map(|(input, _)| input);
+    sources.chain(data).chain(InputRef::dependencies(spec, period)).collect()
 }
 
 /// The names of the Secrets and ConfigMaps that an App's spec takes values and files from.
@@ -148,7 +215,7 @@ fn list<'a>(spec: &'a mut Value, pointer: &str) -> Option<&'a mut Vec<Value>> {
 }
 
 /// `pin` has the form that revisions store: `git COMMIT (TAG)`, `image sha256:…` or `helmChart VERSION (sha256:…)`.
-fn pin_source(entry: &mut Value, pin: &str) {
+pub fn pin_source(entry: &mut Value, pin: &str) {
     let mut words = pin.split(' ').map(|word| word.trim_matches(['(', ')']));
     let (Some(kind), Some(revision), detail) = (words.next(), words.next(), words.next()) else { return };
     let Some(source) = entry.get_mut(kind).and_then(Value::as_object_mut) else { return };
@@ -165,7 +232,11 @@ fn pin_source(entry: &mut Value, pin: &str) {
         "git" => ("ref", revision),
         "http" => ("sha256", revision.trim_start_matches("sha256:")),
         "helmChart" => {
-            detail.filter(|_| is_oci).into_iter().for_each(|digest| at_digest("name", digest));
+            match detail {
+                Some(digest) if is_oci => at_digest("name", digest),
+                Some(digest) => drop(source.insert("sha256".into(), digest.trim_start_matches("sha256:").into())),
+                None => {}
+            }
             ("version", revision)
         }
         _ => return ["url", "image"].into_iter().for_each(|field| at_digest(field, revision)),
@@ -175,8 +246,6 @@ fn pin_source(entry: &mut Value, pin: &str) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -219,7 +288,7 @@ mod tests {
                 {"http": {"url": "u", "sha256": "1"}},
                 {"image": {"url": "r/i:latest@sha256:2"}},
                 {"imgpkgBundle": {"image": "r/b@sha256:3"}},
-                {"helmChart": {"name": "c", "version": "1.2.0", "repository": {"url": "https://r"}}},
+                {"helmChart": {"name": "c", "version": "1.2.0", "sha256": "4", "repository": {"url": "https://r"}}},
                 {"helmChart": {"name": "c@sha256:5", "version": "2.0.0", "repository": {"url": "oci://r"}}},
                 {"inline": {"pathsFrom": [{"configMapRef": {"name": "files-copy", "directoryPath": "d"}}]}},
             ],
@@ -228,5 +297,38 @@ mod tests {
         });
         assert_eq!(spec, expected);
         assert_eq!((pins.sources().count(), pins.copies().count()), (6, 2));
+    }
+
+    #[test]
+    fn only_steps_that_build_fetched_charts_or_kustomizations_have_dependencies() {
+        let (git, chart) =
+            (json!({"git": {"url": "u"}}), json!({"helmChart": {"name": "c", "repository": {"url": "u"}}}));
+        for (entry, template, expected) in [
+            (&git, json!([{"helmTemplate": {}}]), true),
+            (&git, json!([{"sops": {}}, {"kustomize": {}}]), true),
+            (&git, json!([{"ytt": {}}, {"kustomize": {}}]), false),
+            (&git, json!(null), false),
+            (&chart, json!([{"helmTemplate": {}}, {"kustomize": {}}]), false),
+        ] {
+            let found = inputs(&json!({"fetch": [entry], "template": template}), Duration::ZERO);
+            assert_eq!(found.iter().any(InputRef::is_dependencies), expected, "{template}");
+        }
+    }
+
+    #[test]
+    fn dependencies_are_looked_for_in_the_pinned_sources() {
+        let spec = json!({"fetch": [{"git": {"url": "u", "ref": "main"}}], "template": [{"kustomize": {}}]});
+        let [source, dependencies] = <[_; 2]>::try_from(inputs(&spec, Duration::ZERO)).unwrap();
+        let mut pins = Pins::default();
+        assert!(source < dependencies && dependencies.with_sources(&pins).is_none());
+        pins.insert(&source, "git abc");
+        let Input::Dependencies(pinned, _) = dependencies.with_sources(&pins).unwrap().input else { panic!() };
+        assert_eq!(json!(pinned.fetch), json!([{"git": {"url": "u", "ref": "abc"}}]));
+        for (pin, expected) in [("", json!(null)), (r#"{"base": "git def"}"#, json!({"base": "git def"}))] {
+            let mut spec = spec.clone();
+            pins.insert(&dependencies, pin);
+            pins.apply(&mut spec);
+            assert_eq!(spec["pinnedDependencies"], expected);
+        }
     }
 }

@@ -6,15 +6,15 @@ use bytes::Bytes;
 use flate2::read::GzDecoder;
 use regex::bytes::Regex;
 
-use super::{chart_inputs::ChartInputs, schema};
+use super::{Subcharts, chart_inputs::ChartInputs, schema};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
 use crate::template::{failed, run::files_under, stream};
 use crate::util::gzip::{Compression, deflate, tar_of};
 
 /// Helm's own limit for one archive.
-const MAX_UNPACKED: u64 = 100 << 20;
-const MAX_FILES: usize = 20_000;
+pub(super) const MAX_UNPACKED: u64 = 100 << 20;
+pub(super) const MAX_FILES: usize = 20_000;
 
 /// Replaces `helm.sh/hook` on a `crd-install` hook, since helm drops hooks that it does not know.
 pub(super) const FORMER_HOOK: &str = "hubcap.dev/helm-hook";
@@ -29,14 +29,14 @@ static HELM_2: LazyLock<[(Regex, String); 4]> = LazyLock::new(|| {
     .map(|(pattern, replacement)| (Regex::new(&format!("(?-u){pattern}")).expect("the pattern is valid"), replacement))
 });
 
-pub(super) struct Chart {
+pub(in crate::template) struct Chart {
     files: BTreeMap<String, Bytes>,
     /// The names of the packed subcharts, outermost first. Each is a folder in `files`.
     packed: Vec<String>,
 }
 
 impl Chart {
-    /// Loads the chart in the folder or archive `path`.
+    /// Loads the chart in the folder or archive `path`, with the dependencies that its `charts/` lacks.
     pub fn load(files: &Files, path: &str) -> Result<Self> {
         stream::require(files, path)?;
         let mut bytes_left = MAX_UNPACKED;
@@ -50,7 +50,9 @@ impl Chart {
             }
             None => files_under(files, path).map(|(_, name, content)| (name.to_owned(), content.clone())).collect(),
         };
-        let (mut chart, mut packed) = (BTreeMap::new(), Vec::new());
+        let built = Subcharts::find(files, path)?.require_all()?;
+        pending.extend(built.files);
+        let (mut chart, mut packed) = (BTreeMap::new(), built.archives);
         while let Some((name, content)) = pending.pop() {
             if is_packed_subchart(&name) {
                 pending.extend(unpack(&content, &format!("{name}/"), &mut bytes_left).at(&name)?);
@@ -113,7 +115,7 @@ impl Chart {
 }
 
 /// Whether `name` is like `charts/a.tgz` or `charts/a/charts/b.tgz`.
-fn is_packed_subchart(name: &str) -> bool {
+pub(super) fn is_packed_subchart(name: &str) -> bool {
     let parts: Vec<_> = name.split('/').collect();
     name.ends_with(".tgz") && parts.len() % 2 == 0 && parts.iter().step_by(2).all(|part| *part == "charts")
 }
@@ -145,6 +147,6 @@ fn unpack(archive: &[u8], folder: &str, bytes_left: &mut u64) -> Result<Vec<(Str
     files.into_iter().map(prepare_file).collect()
 }
 
-fn too_large() -> crate::error::Failure {
+pub(super) fn too_large() -> crate::error::Failure {
     failed(format!("the chart unpacks to more than {} MiB or {MAX_FILES} files", MAX_UNPACKED >> 20))
 }

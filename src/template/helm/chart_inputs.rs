@@ -19,7 +19,7 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct ChartInputs {
+pub(in crate::template) struct ChartInputs {
     pub looks_up: bool,
     pub is_random: bool,
     pub reads_capabilities: bool,

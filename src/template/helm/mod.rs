@@ -8,17 +8,21 @@ mod api_proxy;
 mod chart;
 mod chart_inputs;
 mod discovery;
+mod ignore;
+mod integers;
+mod nulls;
 mod options;
 mod output;
 mod schema;
+mod subcharts;
 
 use std::{path::Path, sync::Arc};
 
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-pub(super) use self::discovery::split_api;
-use self::{api_proxy::ApiProxy, chart::Chart, chart_inputs::ChartInputs, options::HelmOptions};
+use self::{api_proxy::ApiProxy, integers::IntegerValues, options::HelmOptions};
+pub(super) use self::{chart::Chart, chart_inputs::ChartInputs, discovery::split_api, subcharts::Subcharts};
 use super::run::{files_under, folder_with, sorted_apis};
 use super::{Document, Layers, Run, Setup, blocking, memo::Memo, values::Layer};
 use crate::api::{Reason, template::HelmTemplate};
@@ -32,6 +36,7 @@ pub(super) struct Helm {
     path: String,
     options: HelmOptions,
     values: Layers,
+    integers: IntegerValues,
     /// The inputs that are known before the earlier steps have run.
     inputs: ChartInputs,
 }
@@ -47,8 +52,10 @@ impl Helm {
         let scan = move || {
             // A chart that does not load may still be encrypted. If it is broken, the render reports that.
             let inputs = Chart::load(&files, &chart).map(|it| it.inputs(ChartInputs::default())).unwrap_or_default();
+            let built = Subcharts::find(&files, &chart).unwrap_or_default().files;
             let own = files_under(&files, &chart).flat_map(|(name, _, content)| [name.as_bytes(), &content[..]]);
-            Ok((inputs, Digest::of(own)))
+            let built = built.iter().flat_map(|(name, content)| [name.as_bytes(), &content[..]]);
+            Ok((inputs, Digest::of(own.chain(built))))
         };
         let (mut inputs, chart) = CHARTS.get(key, scan).await?;
         // A chart may pass values to `tpl`.
@@ -72,11 +79,12 @@ impl Helm {
         dependencies.is_never_shared |= inputs.looks_up || inputs.is_random;
         dependencies.reads_apis |= inputs.reads_capabilities && options.apis.is_none();
         dependencies.sharing_key.add_json(&(setup.context.upgrade, inputs.limits_version.then_some(&options.version)));
-        Ok(Self { path, options, values, inputs })
+        Ok(Self { path, options, values, integers: IntegerValues::new(&spec.integer_values)?, inputs })
     }
 
     pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
         let values = Value::from(self.values.resolve(run).await?);
+        let integers = self.integers.flags(&values);
         let (source, path, known) = (run.files.clone(), self.path.clone(), self.inputs);
         let references = run.context.references.clone();
         let (mut files, inputs) = blocking(move || {
@@ -105,6 +113,7 @@ impl Helm {
             .arg(format!("--namespace={namespace}"))
             .args(run.context.upgrade.then_some("--is-upgrade"))
             .args(self.options.include_crds.then_some("--include-crds"))
+            .args(integers)
             .args(flags);
         helm = match api_proxy {
             Some(_) => {

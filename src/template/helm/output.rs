@@ -19,8 +19,9 @@ pub(super) fn read(folder: &Path, chart: &str) -> Result<Vec<Document>> {
         // The first folder is named after the chart.
         let template = Path::new(chart).join(name.split_once('/').map_or(name.as_str(), |(_, rest)| rest));
         let template = template.to_string_lossy();
-        let found =
+        let mut found =
             manifest::documents_within(&content, &format!("{template} as rendered"), Dialect::Kubectl, &mut budget)?;
+        found.iter_mut().for_each(|(_, object)| super::nulls::fill(object));
         let numbered = found.into_iter().zip(1..);
         documents.extend(numbered.map(|((_, value), n)| Document::new(format!("{template}, document {n}"), value)));
     }

@@ -50,13 +50,16 @@ pub struct AppSummary {
 impl AppSummary {
     /// The [`Member::digest`] of the App with `pins`, or the input that they lack.
     pub fn digest(&self, pins: Option<&Pins>) -> Result<String, &InputRef> {
-        let pinned = || self.inputs.iter().filter(|input| input.can_be_pinned());
-        let Some(pins) = pins.filter(|_| pinned().next().is_some()) else { return Ok(self.unpinned.short(16)) };
-        let mut hasher = Hasher::default();
-        for input in pinned() {
-            hasher.add(pins.get(input).ok_or(&**input)?);
+        let Some(pins) = pins else { return Ok(self.unpinned.short(16)) };
+        let mut hasher = None::<Hasher>;
+        for input in self.inputs.iter().filter(|input| input.can_be_pinned()) {
+            let pin = pins.get(input).ok_or(&**input)?;
+            // Sources without dependencies leave the App as it is.
+            if !(input.is_dependencies() && pin.is_empty()) {
+                hasher.get_or_insert_default().add(pin);
+            }
         }
-        Ok(hasher.add(self.unpinned).finish().short(16))
+        Ok(hasher.map_or(self.unpinned, |mut hasher| hasher.add(self.unpinned).finish()).short(16))
     }
 }
 

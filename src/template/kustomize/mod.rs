@@ -1,0 +1,172 @@
+//! The `kustomize` step, which builds a kustomization or patches the previous step's output.
+//!
+//! kustomize downloads nothing. It gets a folder that holds the fetched files and their dependencies, in which each
+//! kustomization names the local copies.
+
+mod charts;
+mod references;
+mod remote;
+mod workspace;
+
+use serde_json::{Map, Value, json};
+
+use self::workspace::{SOURCE, Workspace};
+use super::helm::ChartInputs;
+use super::run::{FileList, files_under, folder_with, sorted_apis};
+use super::{Document, Input, Run, Setup, blocking, invalid, memo::Memo, stream};
+use crate::api::{Reason, template};
+use crate::error::Result;
+use crate::fetch::{Files, Missing, is_within, join};
+use crate::manifest::{self, Budget, Dialect, to_yaml};
+use crate::{process::Tool, references::References, util::Digest};
+
+const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+static NEEDS: Memo<Needs> = Memo::new();
+
+pub(super) struct Kustomize {
+    input: Input,
+    patches: Vec<template::Patch>,
+    charts: Option<ChartInputs>,
+}
+
+/// What the kustomizations of one folder need besides the fetched files.
+#[derive(Clone)]
+pub(super) struct Needs {
+    pub missing: Vec<Missing>,
+    /// What their `helmCharts` use, if they have any.
+    charts: Option<ChartInputs>,
+}
+
+/// The folder that kustomize gets.
+struct Layout {
+    files: FileList,
+    /// Carvel tools' configuration documents are not Kubernetes objects, so they bypass kustomize.
+    configs: Vec<Document>,
+    flags: Vec<&'static str>,
+}
+
+impl Needs {
+    pub async fn of(files: &Files, path: &str) -> Result<Self> {
+        let (key, files, path) =
+            (Digest::of([files.digest().as_ref(), path.as_bytes()]), files.clone(), path.to_owned());
+        let find = move || {
+            let workspace = Workspace::new(&files, &bases(&files, &path), Map::new());
+            Ok(Self { missing: workspace.missing, charts: workspace.charts })
+        };
+        NEEDS.get(key, find).await
+    }
+}
+
+impl Kustomize {
+    pub async fn prepare(spec: &template::Kustomize, setup: &mut Setup<'_>) -> Result<Self> {
+        let input = Input::list(spec.path.as_slice(), setup)?.remove(0);
+        let charts = match &input {
+            Input::Path(_) if setup.after_output => {
+                return Err(invalid(
+                    "with a path it would drop the previous step's output; leave path out to patch that",
+                ));
+            }
+            Input::Path(path) => Needs::of(setup.files, path).await?.charts,
+            Input::Stream => None,
+        };
+        if let Some(inputs) = charts {
+            let (dependencies, version) = (&mut setup.dependencies, &setup.context.kubernetes_version);
+            if inputs.reads_version {
+                dependencies.digest.add(version);
+            }
+            dependencies.sharing_key.add(version);
+            dependencies.reads_apis |= inputs.reads_capabilities;
+            // Clusters must not share a generated password.
+            dependencies.is_never_shared |= inputs.is_random;
+        }
+        Ok(Self { input, patches: spec.patches.clone(), charts })
+    }
+
+    pub fn has_charts(&self) -> bool {
+        self.charts.is_some()
+    }
+
+    pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
+        let (files, stream, references) = (run.files.clone(), run.take_stream(), run.context.references.clone());
+        self.has_charts().then(|| Tool::require("helm")).transpose()?;
+        let mut target = Map::from_iter([("kubeVersion".to_owned(), json!(run.context.kubernetes_version))]);
+        if self.charts.is_some_and(|inputs| inputs.reads_capabilities) {
+            let apis = sorted_apis(&run.context).await?;
+            references.record_public(apis.join(" "));
+            target.insert("apiVersions".into(), apis.into());
+        }
+        let Layout { files, configs, flags } =
+            blocking(move || self.lay_out(&files, stream, target, &references)).await?;
+        let folder = folder_with(files).await?;
+        let kustomize = run.offline_tool("kustomize", folder.path()).args(["build", "patched"]);
+        let output = kustomize.args(flags).run(Reason::TemplateFailed).await?;
+        blocking(move || Ok(stream::parse_output(&output, "kustomize")?.into_iter().chain(configs).collect())).await
+    }
+
+    /// `target` has the defaults for each entry of `helmCharts`.
+    fn lay_out(
+        self,
+        source: &Files,
+        stream: Vec<Document>,
+        target: Map<String, Value>,
+        references: &References,
+    ) -> Result<Layout> {
+        let (bases, documents) = match &self.input {
+            Input::Stream => (Vec::new(), stream),
+            Input::Path(path) => {
+                let bases = bases(source, path);
+                let documents = other_documents(source, path, &bases)?;
+                (bases, documents)
+            }
+        };
+        let workspace = Workspace::new(source, &bases, target).complete()?;
+        let flags = workspace.flags();
+        references.inputs().unpacked.extend(workspace.chart_texts);
+        references.inputs().has_unknown_secrets |= workspace.charts.is_some_and(|inputs| inputs.is_random);
+        let mut files = FileList::from_iter(workspace.files);
+        let mut resources: Vec<_> = bases.iter().map(|base| format!("../{SOURCE}/{base}")).collect();
+
+        let (configs, objects) = documents.into_iter().partition(Document::is_tool_config);
+        let objects = stream::into_manifests(objects)?;
+        if bases.is_empty() || !objects.is_empty() {
+            files
+                .push(("patched/objects.yml".into(), stream::to_yaml(objects.iter().map(|manifest| &manifest.object))));
+            resources.push("objects.yml".into());
+        }
+        let top = json!({"resources": resources, "patches": self.patches});
+        files.push(("patched/kustomization.yaml".into(), to_yaml(&top).into()));
+        Ok(Layout { files, configs, flags })
+    }
+}
+
+/// The folder `path` if it has a kustomization. Otherwise, as in Flux, the outermost folders below it that have one.
+fn bases(files: &Files, path: &str) -> Vec<String> {
+    if FILE_NAMES.iter().any(|name| files.get(&join(path, name)).is_some()) {
+        return vec![path.to_owned()];
+    }
+    // Flux's own Kustomization resource may be in a file of the same name.
+    let is_resource = |content: &[u8]| {
+        let is_other = |version: &str| !version.starts_with("kustomize.config.k8s.io/");
+        manifest::documents(content, "").iter().flatten().any(|(_, it)| it["apiVersion"].as_str().is_some_and(is_other))
+    };
+    let folders = files_under(files, path).filter_map(|(_, relative, content)| {
+        let (folder, name) = relative.rsplit_once('/')?;
+        (FILE_NAMES.contains(&name) && !stream::is_hidden(folder) && !is_resource(content)).then(|| join(path, folder))
+    });
+    let mut folders: Vec<_> = folders.collect();
+    folders.sort_by(|a, b| a.split('/').cmp(b.split('/')));
+    folders.dedup_by(|folder, outer| is_within(folder, outer));
+    folders
+}
+
+/// The documents below `path` that are in none of `bases`.
+fn other_documents(files: &Files, path: &str, bases: &[String]) -> Result<Vec<Document>> {
+    let is_other = |name: &str| !bases.iter().any(|base| is_within(name, base));
+    stream::require_read(files, path, |name| !stream::is_hidden(name) && is_other(&join(path, name)))?;
+    let (mut documents, mut budget) = (Vec::new(), Budget::default());
+    for (name, content) in stream::manifest_files(files, path).filter(|(name, _)| is_other(name)) {
+        documents.extend(stream::parse(content, name, Dialect::Kubectl, &mut budget)?);
+    }
+    Ok(documents)
+}
