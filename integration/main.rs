@@ -4,6 +4,7 @@ mod appset;
 mod cli;
 mod definitions;
 mod deploy;
+mod differential;
 mod faults;
 mod fetch;
 mod harness;
