@@ -162,7 +162,6 @@ fn an_opt_out_on_the_live_object_keeps_an_edit_through_the_next_upgrade() {
         ("own", "annotations", "hubcap.dev/drift"),
         ("label", "labels", "hubcap.dev/drift"),
         ("helm", "annotations", "helm.toolkit.fluxcd.io/driftDetection"),
-        ("kustomize", "annotations", "kustomize.toolkit.fluxcd.io/reconcile"),
     ];
     let deploy = |port| {
         t.deploy("web", stream(opt_outs.iter().map(|(name, ..)| service(name, port)).chain([config_map("web", "1")])));

@@ -114,6 +114,8 @@ pub const PRUNE: &str = "hubcap.dev/prune";
 pub const APPLY: &str = "hubcap.dev/apply";
 /// Annotation on a deployed object: `enabled` or `disabled` says whether a change to an immutable field recreates it.
 pub const REPLACE: &str = "hubcap.dev/replace";
+/// On a Job that runs again at every revision: a keyed digest of the render.
+pub const RENDER_ANNOTATION: &str = "hubcap.dev/render";
 
 /// Condition on a deleted App whose uninstall waits for the Apps that depend on it.
 pub const AWAITING_DEPENDENTS_CONDITION: &str = "AwaitingDependents";

@@ -30,6 +30,8 @@ const TRANSIENT: [&str; 7] = [
     "etcdserver",
 ];
 const EXCLUSIVE: [&str; 3] = ["may not be specified when", "may not specify more than", "may not have more than"];
+const UNREADABLE_APPLY: &str = "failed to create typed patch object";
+const UNDECLARED: &str = ": field not declared in schema";
 
 fn says(message: &str, signs: &[&str]) -> bool {
     signs.iter().any(|sign| message.contains(sign))
@@ -44,6 +46,14 @@ pub enum FieldClash {
     Duplicate,
     /// An item needs a name, because it is not alone.
     Unnamed,
+}
+
+/// Why the server cannot read an applied object by its schema.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SchemaFault {
+    UnknownField,
+    /// Several items of a list have the same key.
+    DuplicateItem,
 }
 
 #[derive(Clone, Debug)]
@@ -144,9 +154,28 @@ impl ApiError {
         self.causes().any(|(reason, ..)| reason == "FieldManagerConflict")
     }
 
-    /// Whether a Service asks for an address or node port that is in use.
-    pub fn is_already_allocated(&self) -> bool {
-        self.has_cause_saying(&["already allocated"])
+    /// What the server has found wrong with an applied object before validating it, each with the path of the field or
+    /// item, such as `.spec.ports[port=80]`.
+    pub fn schema_faults(&self) -> Vec<(SchemaFault, String)> {
+        let message = self.to_string();
+        let faults = message.split_once(UNREADABLE_APPLY).and_then(|(_, rest)| rest.split_once("): "));
+        let fault = |line: &str| match line.trim().split_once(": duplicate entries for key ") {
+            Some((list, item)) => Some((SchemaFault::DuplicateItem, format!("{list}{item}"))),
+            None => Some((SchemaFault::UnknownField, line.trim().strip_suffix(UNDECLARED)?.to_owned())),
+        };
+        faults.into_iter().flat_map(|(_, faults)| faults.lines()).filter_map(fault).collect()
+    }
+
+    /// Whether there are [`Self::schema_faults`], and all are duplicates.
+    pub fn has_only_duplicates(&self) -> bool {
+        let faults = self.schema_faults();
+        !faults.is_empty() && faults.iter().all(|(fault, _)| *fault == SchemaFault::DuplicateItem)
+    }
+
+    /// Whether an apply fails on a field that is not in the applied object, and that another API version lacks.
+    pub fn is_version_mismatch(&self) -> bool {
+        let message = self.to_string();
+        self.is(500) && message.contains(UNDECLARED) && !message.contains(UNREADABLE_APPLY)
     }
 
     /// Whether the same write should succeed soon without anybody's help.
@@ -254,7 +283,8 @@ mod tests {
         for (error, expected) in [
             (invalid(value, "spec.selector", "field is immutable"), "immutable"),
             (invalid(value, "metadata.uid", "field is immutable"), "uid"),
-            (invalid(value, "spec.ports[0].nodePort", "provided port is already allocated"), "allocated"),
+            (status(500, "failed to prune fields: .spec.a: field not declared in schema"), "version"),
+            (status(500, "failed to create typed patch object (a): .spec.a: field not declared in schema"), "schema"),
             (invalid(value, "spec.replicas", "must be greater than 0"), ""),
             (invalid("FieldManagerConflict", ".data.a", "conflict with \"helm\""), "conflict"),
             (invalid("FieldValueDuplicate", "spec.ports[1].name", ""), "clash"),
@@ -272,7 +302,8 @@ mod tests {
             let causes = [
                 ("immutable", error.is_immutable()),
                 ("uid", error.is_uid_mismatch()),
-                ("allocated", error.is_already_allocated()),
+                ("version", error.is_version_mismatch()),
+                ("schema", !error.schema_faults().is_empty()),
                 ("conflict", error.is_field_conflict()),
                 ("clash", error.is_clash()),
                 ("transient", error.is_transient()),

@@ -29,7 +29,7 @@ use std::time::Duration;
 pub use self::api::{ClusterClient, InFlightWrites};
 pub use self::argo::{ARGO_KEY, argo_kubeconfig};
 pub use self::connection::{ConnectionGuard, ConnectionState, ConnectionStatus};
-pub use self::error::{ApiError, FieldClash, Tolerate};
+pub use self::error::{ApiError, FieldClash, SchemaFault, Tolerate};
 pub use self::fence::{Deadline, Fence};
 pub use self::kubeconfig::{Kubeconfig, kubeconfig_key};
 pub use self::registry::{ConnectionId, Registry};

@@ -9,14 +9,14 @@ use serde_json::Value;
 use super::prune::action::{PruneContext, find};
 use super::{AdoptedKappApp, Applier, ApplyError, CRD, DataCheck, DeployPlan, DeployTarget, InventoryEntry, JOB};
 use super::{MAX_CONFLICT_RETRIES, NAMESPACE, Options, Planned, Record, Revision, Role, SealingKey};
+use super::{apply::Warnings, record::storage, secret_overwrite};
 use super::{hooks, join_limited, kapp::labels::APP_LABEL, managed_fields, owner, phases, prune::passwords};
-use super::{record::storage, secret_overwrite};
 use crate::api::{DriftMode, keys::MANAGED_LABEL};
 use crate::cluster::ApiError;
 use crate::error::{Failure, Result};
 use crate::model::{Metadata, ObjectKey, ObjectRef};
 use crate::plan::prune::{PruneAction, PruneCause, data};
-use crate::{redaction::SecretFields, references::Suppliers, util::merge};
+use crate::{redaction::SecretFields, references::Suppliers};
 
 const HOW_TO_DELETE: &str = "to have it deleted, set deleteData or annotate it hubcap.dev/prune: enabled";
 
@@ -43,6 +43,13 @@ pub struct Difference {
     /// The keys and values of `before` and `after` that may be secret.
     pub secrets: BTreeSet<String>,
     pub note: Option<String>,
+}
+
+impl Difference {
+    fn noting(self, warnings: &Warnings) -> Self {
+        let notes: Vec<_> = self.note.iter().chain(warnings.lock().iter()).cloned().collect();
+        Self { note: (!notes.is_empty()).then(|| notes.join("; ")), ..self }
+    }
 }
 
 #[derive(Default)]
@@ -206,10 +213,17 @@ impl DryRun {
         if planned.summary().kapp.role != Role::Owned {
             return Ok(None);
         }
-        let resource = planned.resolve(target).await?;
+        let resource = match planned.resolve(target).await {
+            Err(failure) if planned.summary().policy.awaits_kind && !failure.is_outage() => {
+                let (after, note) = (planned.object(), "not checked by the server: its kind is not served yet".into());
+                let secrets = planned.secrets().secrets_in(&after);
+                return Ok(Some(Difference { after, secrets, ..without_content(key, Effect::Create, Some(note)) }));
+            }
+            resource => resource?,
+        };
         let (ignored, mut planned) = (context.options.ignored(key), planned.clone());
         let entry = self.record.inventory.0.get(key).cloned().unwrap_or_default();
-        let mut conflicts = 0;
+        let (mut conflicts, warnings) = (0, Warnings::default());
         loop {
             let live = match target.api.get(&resource, &key.namespace, &key.name).await {
                 Err(error) if error.is(404) && context.redefines(key) => Ok(None),
@@ -218,15 +232,25 @@ impl DryRun {
             if let Ok(Some(live)) = &live {
                 planned.adopted_kapp = planned.adopted_kapp.take().or_else(|| self.adopted_kapp(live));
             }
-            let applier =
-                Applier { ignored: &ignored, adopted: entry.adopted, ..Applier::new(target, &planned, &resource) };
+            let mut applier = Applier {
+                ignored: &ignored,
+                first: entry.applied.is_none(),
+                adopted: entry.adopted,
+                as_kapp: context.options.as_kapp,
+                warnings: Some(&warnings),
+                ..Applier::new(target, &planned, &resource)
+            };
             let live = live.map_err(|error| applier.classify(&error, None).failure)?;
+            if let Some(live) = &live {
+                // The dry run below meets the same error, and explains it.
+                applier = applier.adopting(live).await.unwrap_or(applier);
+            }
             if context.leaves_alone(&applier, &entry, live.as_ref()) {
                 return Ok(None);
             }
-            match applier.dry_run(live.as_ref()).await {
+            match applier.predict(live.as_ref()).await {
                 Err(error) if error.is(409) && conflicts < MAX_CONFLICT_RETRIES => conflicts += 1,
-                answer => return context.interpret(&applier, live, answer).await,
+                answer => return Ok(context.interpret(&applier, live, answer).await?.map(|it| it.noting(&warnings))),
             }
         }
     }
@@ -252,6 +276,7 @@ impl DryRunContext<'_> {
             self.is_deployed == Some(true) && (self.options.drift != DriftMode::Correct || policy.drift_disabled);
         let has_run = planned.is(JOB) && (entry.succeeded == Some(true) || summary.expires);
         match live {
+            Some(live) if applier.untracked(live).is_some() => false,
             Some(_) => policy.if_absent || (was_applied && (keeps_drift || policy.drift_disabled)),
             None => was_applied && (keeps_drift || has_run),
         }
@@ -266,18 +291,18 @@ impl DryRunContext<'_> {
     ) -> Result<Option<Difference>> {
         let (key, rendered) = (&applier.planned.key, applier.planned.object());
         let (mut effect, mut note) = (if live.is_some() { Effect::Update } else { Effect::Create }, None);
-        let rendered_over = |live: &Value| {
-            let mut whole = live.as_object().cloned().unwrap_or_default();
-            applier.desired(Some(live)).as_object().into_iter().for_each(|desired| merge(&mut whole, desired));
-            Value::from(whole)
-        };
         let after = match (answer, &live) {
             (Ok(_), None) => rendered,
             (Ok(after), Some(live)) => {
                 let others = applier.target.owner.others_on(live);
                 let owner = others.iter().find(|(_, other)| !other.claim).map(|(_, other)| &other.owner);
                 note = owner.map(|other| format!("{other} holds it too, so this fails unless that changes likewise"));
-                if applier.policy(live).always_replace && !managed_fields::differences(live, &after).is_empty() {
+                // An adoption updates the object in place.
+                let is_ours = applier.target.owner.annotation_on(live).is_some_and(|mine| !mine.claim);
+                if applier.policy(live).always_replace
+                    && is_ours
+                    && !managed_fields::differences(live, &after).is_empty()
+                {
                     applier.check_replaceable(live, None).await?;
                     effect = Effect::Replace;
                 }
@@ -285,13 +310,13 @@ impl DryRunContext<'_> {
             }
             (Err(error), Some(live)) if error.is_immutable() => {
                 applier.check_replaceable(live, Some(&error)).await?;
-                applier.dry_run_create().await.map_err(|error| applier.classify(&error, None).failure)?;
+                applier.dry_run_create(live).await.map_err(|error| applier.classify(&error, None).failure)?;
                 (effect, note) = (Effect::Replace, Some("an immutable field changes".into()));
-                rendered_over(live)
+                applier.estimate(live)
             }
             (Err(error), live) => {
                 note = Some(self.explain_unchecked(applier, live.as_ref(), &error)?);
-                live.as_ref().map_or(rendered, rendered_over)
+                live.as_ref().map_or(rendered, |live| applier.estimate(live))
             }
         };
         if live.as_ref().is_some_and(|live| managed_fields::differences(live, &after).is_empty()) {
@@ -312,6 +337,7 @@ impl DryRunContext<'_> {
             _ if error.lacks("namespaces") && self.namespaces.contains(&key.namespace) => "its namespace is new".into(),
             _ if self.redefines(key) && is_about_schema => "its CRD comes first".into(),
             _ if live.is_some() && error.is_clash() => "fields that others have set make way first".into(),
+            ApplyError { is_version_mismatch: true, .. } => "its field managers move to this API version first".into(),
             ApplyError { failure, is_transient: true, .. } => failure.message,
             ApplyError { failure, .. } => return Err(failure),
         };

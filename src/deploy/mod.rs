@@ -12,6 +12,7 @@ mod drift;
 mod dry_run;
 #[cfg(test)]
 pub(crate) mod fuzz;
+mod gitops_annotations;
 mod health;
 mod hooks;
 mod installation;

@@ -18,6 +18,8 @@ pub struct Options {
     pub(super) placement: Placement,
     pub(super) flags: Flags,
     pub(super) wait: bool,
+    /// Whether the spec has `deploy[].kapp`, as every Carvel App has.
+    pub(super) as_kapp: bool,
     /// The flags that have no effect.
     pub(super) warnings: Vec<String>,
     /// How long applying and becoming ready may take.
@@ -86,6 +88,7 @@ impl Options {
             flags: Flags::default(),
             warnings: Vec::new(),
             wait: spec.wait.unwrap_or(true),
+            as_kapp: !spec.deploy.is_empty(),
             timeout: spec.timeout(),
             max_retry: spec.sync_period().min(MAX_RETRY),
             drift: drift.mode.unwrap_or_default(),

@@ -2,7 +2,8 @@
 //!
 //! Stages are a preference: a stage starts once the earlier stages have been tried. Dependencies are a rule: an object
 //! waits until what it needs is ready. Dependencies come from CRDs, Namespaces and kapp's annotations, and they pull an
-//! object into a later stage where the two disagree.
+//! object into a later stage where the two disagree. Argo CD's waves divide the objects before either: each wave has
+//! its own stages, and depends on the wave before it.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,11 +12,19 @@ use serde_json::Value;
 use super::health::is_custom;
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::model::{CRD, NAMESPACE, ObjectKey};
+use crate::model::{CRD, Metadata, NAMESPACE, ObjectKey};
+use crate::plan::prune::sync_options::{SYNC_OPTIONS, SyncOptions};
 
 pub(super) const GROUP_ANNOTATION: &str = "kapp.k14s.io/change-group";
 pub(super) const RULE_ANNOTATION: &str = "kapp.k14s.io/change-rule";
+pub(super) const WAVE_ANNOTATION: &str = "argocd.argoproj.io/sync-wave";
 const BUILT_IN: &str = "change-groups.kapp.k14s.io/";
+const STAGES_PER_WAVE: usize = 6;
+
+/// The sync wave of an object, if it names one.
+pub(super) fn wave(object: &Value) -> Option<i32> {
+    object.annotation(WAVE_ANNOTATION)?.trim().parse().ok()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
@@ -40,6 +49,9 @@ pub(super) struct Rules {
     pub defines: Option<(String, String)>,
     /// A ServiceAccount's token Secret is deleted unless the account exists.
     is_token: bool,
+    wave: i32,
+    /// A prune deletes the object after all others, and only once the App's objects are ready.
+    pub prune_last: bool,
 }
 
 impl Rules {
@@ -48,6 +60,8 @@ impl Rules {
         let mut found = Self {
             defines: defined("/spec/group").zip(defined("/spec/names/kind")).filter(|_| object["kind"] == CRD.1),
             is_token: object["type"] == "kubernetes.io/service-account-token",
+            wave: wave(object).unwrap_or(0),
+            prune_last: SyncOptions::parse(object.annotation(SYNC_OPTIONS)).prune_last,
             ..Self::default()
         };
         for (key, value) in object["metadata"]["annotations"].as_object().into_iter().flatten() {
@@ -121,7 +135,7 @@ impl Node<'_> {
         rules.map(move |rule| self.fill(&rule.group))
     }
 
-    fn stage(self, change: Change) -> u8 {
+    fn stage(self, change: Change) -> usize {
         let (group, kind) = self.0.group_kind();
         let (upsert, delete) = match (group, kind) {
             CRD | NAMESPACE => (0, 5),
@@ -167,7 +181,7 @@ pub(super) struct Graph {
     /// What each node needs. After the objects come junction nodes, so that a rule between groups needs no edge per
     /// pair.
     needs: Vec<Vec<usize>>,
-    stages: Vec<u8>,
+    stages: Vec<usize>,
     sorted: Vec<usize>,
 }
 
@@ -203,21 +217,33 @@ impl Graph {
             }
         }
 
-        let sorted = sort(&needs).map_err(|cycle| {
+        let cycle_failure = |cycle: Vec<usize>| {
             let objects: Vec<_> = cycle.into_iter().filter_map(|index| nodes.get(index)).collect();
             let names: Vec<_> = objects.iter().chain(objects.first()).map(|node| node.0.to_string()).collect();
             let message = format!("the change rules form a cycle: {}", names.join(" waits for "));
             Failure::new(Reason::InvalidManifest, message)
-        })?;
-        let mut stages: Vec<u8> = nodes.iter().map(|node| node.stage(change)).collect();
+        };
+        let sorted = sort(&needs).map_err(cycle_failure)?;
+        let waves = waves(nodes, &needs, &sorted, change);
+        let stage = |(node, wave): (&Node, &usize)| wave * STAGES_PER_WAVE + node.stage(change);
+        let mut stages: Vec<_> = nodes.iter().zip(&waves).map(stage).collect();
         stages.resize(needs.len(), 0);
         for &index in &sorted {
-            stages[index] = needs[index].iter().map(|need| stages[*need]).fold(stages[index], u8::max);
+            stages[index] = needs[index].iter().map(|need| stages[*need]).fold(stages[index], usize::max);
         }
+
+        // Each wave but the last gets a junction, which needs the wave's objects and the junction before it.
+        let (first, last) = (needs.len(), waves.iter().copied().max().unwrap_or(0));
+        needs.extend((0..last).map(|wave| Vec::from_iter(wave.checked_sub(1).map(|before| first + before))));
+        for (index, &wave) in waves.iter().enumerate() {
+            needs[index].extend(wave.checked_sub(1).map(|before| first + before));
+            needs.get_mut(first + wave).into_iter().for_each(|junction| junction.push(index));
+        }
+        let sorted = if last == 0 { sorted } else { sort(&needs).map_err(cycle_failure)? };
         Ok(Self { needs, stages, sorted })
     }
 
-    pub(super) fn stage(&self, index: usize) -> u8 {
+    pub(super) fn stage(&self, index: usize) -> usize {
         self.stages[index]
     }
 
@@ -232,9 +258,36 @@ impl Graph {
                 && (gates.get(index) == Some(&Gate::Stuck) || self.needs[index].iter().any(|need| blocked[*need]));
         }
         let pending = (0..gates.len()).filter(|index| gates[*index] == Gate::Pending && !blocked[*index]);
-        let stage = pending.map(|index| self.stages[index]).min().unwrap_or(u8::MAX);
+        let stage = pending.map(|index| self.stages[index]).min().unwrap_or(usize::MAX);
         (0..gates.len()).map(|index| free[index] && self.stages[index] <= stage).collect()
     }
+}
+
+/// The position of each object's wave among the waves, counted in the order of `change`.
+///
+/// Dependencies win over waves, so the two form no cycle. As in Argo CD, a Namespace or CRD is applied in the first wave
+/// that needs it. It is deleted in the last.
+fn waves(nodes: &[Node], needs: &[Vec<usize>], sorted: &[usize], change: Change) -> Vec<usize> {
+    let own = |Node(_, rules): &Node| match change {
+        Change::Upsert => i64::from(rules.wave),
+        Change::Delete if rules.prune_last => i64::MAX,
+        Change::Delete => -i64::from(rules.wave),
+    };
+    let mut waves: Vec<_> = nodes.iter().map(own).collect();
+    if change == Change::Upsert {
+        waves.resize(needs.len(), i64::MAX);
+        for &index in sorted.iter().rev() {
+            needs[index].iter().for_each(|&need| waves[need] = waves[need].min(waves[index]));
+        }
+    } else {
+        waves.resize(needs.len(), i64::MIN);
+        for &index in sorted {
+            waves[index] = needs[index].iter().map(|need| waves[*need]).fold(waves[index], i64::max);
+        }
+    }
+    waves.truncate(nodes.len());
+    let distinct = Vec::from_iter(BTreeSet::from_iter(waves.iter().copied()));
+    waves.iter().map(|wave| distinct.partition_point(|earlier| earlier < wave)).collect()
 }
 
 /// Sorts the nodes topologically. The error is a cycle.
@@ -271,13 +324,18 @@ mod tests {
 
     use super::*;
 
-    /// `kind` is `group/Kind`. Each of `annotations` is the name of a change group, or a change rule.
+    /// `kind` is `group/Kind`. Each of `annotations` is a wave, a sync option, a change rule or a change group.
     fn object(kind: &str, name: &str, annotations: &[&str]) -> (ObjectKey, Rules) {
         let (group, kind) = kind.split_once('/').unwrap();
         let mut object = json!({"kind": kind, "spec": {"group": "example.com", "names": {"kind": "Db"}}});
         for (index, text) in annotations.iter().enumerate() {
             let prefix = if text.contains(' ') { RULE_ANNOTATION } else { GROUP_ANNOTATION };
-            object["metadata"]["annotations"][format!("{prefix}.{index}")] = json!(text);
+            let key = match text.parse::<i32>() {
+                Ok(_) => WAVE_ANNOTATION.into(),
+                Err(_) if text.contains('=') => SYNC_OPTIONS.into(),
+                Err(_) => format!("{prefix}.{index}"),
+            };
+            object["metadata"]["annotations"][key] = json!(text);
         }
         let namespace = if kind == "Namespace" || kind == CRD.1 { "" } else { "ns" };
         (ObjectKey::new(group, kind, namespace, name), Rules::of(&object).unwrap())
@@ -317,6 +375,30 @@ mod tests {
         ];
         assert_eq!(rounds(&objects, Change::Upsert), ["ns crd", "config", "binding", "db web", "hook"]);
         assert_eq!(rounds(&objects, Change::Delete), ["hook", "db", "web", "binding", "config", "ns crd"]);
+    }
+
+    #[test]
+    fn waves_run_forwards_to_apply_and_backwards_to_delete_each_with_its_stages() {
+        let objects = [
+            object("apps/Deployment", "web", &["10"]),
+            object("/ConfigMap", "config", &["10"]),
+            object("/Secret", "last", &["2", "PruneLast=true"]),
+            object("/Service", "plain", &[]),
+            object("example.com/Db", "db", &["-1"]),
+            object("/Namespace", "ns", &["5"]),
+            object("apiextensions.k8s.io/CustomResourceDefinition", "crd", &[]),
+        ];
+        assert_eq!(rounds(&objects, Change::Upsert), ["ns crd", "db", "plain", "last", "config", "web"]);
+        assert_eq!(rounds(&objects, Change::Delete), ["web", "config", "plain", "db", "crd", "last", "ns"]);
+    }
+
+    #[test]
+    fn a_wave_waits_until_all_earlier_ones_are_ready() {
+        let objects = ["0", "1", "2"].map(|wave| object("/ConfigMap", wave, &[wave]));
+        let graph = Graph::new(&nodes(&objects), Change::Upsert).unwrap();
+        for (first, expected) in [(Gate::Settling, false), (Gate::Stuck, false), (Gate::Passed, true)] {
+            assert_eq!(graph.open(&[first, Gate::Passed, Gate::Pending])[2], expected, "{first:?}");
+        }
     }
 
     #[test]

@@ -100,6 +100,12 @@ pub(super) struct OwnerAnnotation {
     /// The object existed before, and is a Namespace or holds more than the owner renders.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// The owner has taken the object over from Argo CD or Flux, whose tracking keys count as drift if they come back.
+    #[serde(rename = "tookOver", skip_serializing_if = "std::ops::Not::not")]
+    pub took_over: bool,
+    /// The object was applied under `ssa: Override`, so what kubectl adds counts as drift.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overrides: bool,
     /// The run that a Helm hook belongs to.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub run: String,

@@ -153,8 +153,8 @@ impl ActiveDeploy {
             return Ok(StepResult::Done);
         };
         let unready: Vec<_> = self.objects.unready(options).map(Planned::node).collect();
-        if let Some(key) = pruner.held_by(&unready, target).await? {
-            return Ok(StepResult::Waiting(format!("the deletion of {key}: a change rule holds it back")));
+        if let Some(why) = pruner.held_by(&unready, target).await? {
+            return Ok(StepResult::Waiting(why));
         }
         let result = pruner.step(target, record).await?;
         if result == StepResult::Done {

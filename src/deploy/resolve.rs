@@ -7,7 +7,7 @@ use futures::future::join_all;
 use serde_json::{Value, value::RawValue};
 
 use super::order::{Change, Graph, Node};
-use super::revision::{ObjectSummary, summarize};
+use super::revision::{ObjectSummary, served_versions, summarize};
 use super::{AdoptedKappApp, DeployTarget, Record, Revision, SealingKey, kapp::config::ObjectRules, kapp::versions};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
@@ -52,6 +52,19 @@ impl Planned {
     /// The paths whose live value a kapp Config keeps.
     pub(super) fn rebased(&self) -> &[Vec<String>] {
         self.kapp_rules.as_ref().map_or(&[], |kapp_rules| &kapp_rules.rebased)
+    }
+
+    pub(super) fn is_from_chart(&self) -> bool {
+        self.revision.contents.helm
+    }
+
+    /// The object's schema, if the revision has its CRD.
+    pub(super) fn schema(&self) -> Option<Value> {
+        let is_own = |it: &ApiResource| it.api_version == self.summary().api_version && it.kind == self.key.kind;
+        let index = self.revision.summaries.iter().position(|summary| summary.serves.iter().any(|it| is_own(it)))?;
+        let crd = self.revision.object(index);
+        let (version, _) = served_versions(&crd).find(|(_, resource)| is_own(resource))?;
+        Some(version["schema"]["openAPIV3Schema"].clone())
     }
 
     pub(super) fn origin(&self) -> &str {

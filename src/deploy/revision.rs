@@ -8,7 +8,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::kapp::annotations::KappAnnotations;
 use super::kapp::config::{self, Config};
-use super::{CRD, Options, Policy, Role, SealingKey, owner, text};
+use super::{Options, Policy, Role, SealingKey, apply::controller_fields, gitops_annotations, owner, text};
 use super::{hooks::Hook, kapp::raw_options::Flags, options::Placement, order::Rules};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
@@ -62,13 +62,14 @@ pub struct Revision {
     /// A keyed digest of all that is deployed.
     pub(super) content: String,
     pub(super) config: Config,
-    /// The kapp annotations and Config rules that have no effect, in words.
+    /// The annotations and kapp Config rules that have no effect, in words.
     pub(super) warnings: Vec<String>,
 }
 
 impl Revision {
     /// Checks and packs a render. This is CPU work in proportion to its size.
-    pub fn new(manifests: Vec<Manifest>, helm: bool, options: &Options, key: &SealingKey) -> Result<Self> {
+    pub fn new(mut manifests: Vec<Manifest>, helm: bool, options: &Options, key: &SealingKey) -> Result<Self> {
+        gitops_annotations::mark_reruns(&mut manifests, key);
         let (mut objects, mut summaries, mut configs, mut secrets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let Flags { allow_empty, patch, ref update_strategy, .. } = options.flags;
         for Manifest { origin, mut object, secrets: Classification { fields, .. } } in manifests {
@@ -110,6 +111,10 @@ impl Revision {
     fn assemble(mut contents: Contents, mut summaries: Vec<ObjectSummary>, key: &SealingKey) -> Result<Self> {
         contents.objects.shrink_to_fit();
         summaries.shrink_to_fit();
+        for (index, summary) in summaries.iter_mut().enumerate().filter(|(_, it)| !it.kapp.unsupported.is_empty()) {
+            let object = serde_json::from_str(contents.objects[index].1.get()).unwrap_or_default();
+            gitops_annotations::redact(&mut summary.kapp.unsupported, &object, contents.secrets.get(index));
+        }
         let (mut config, mut warnings) = (Config::default(), unsupported_annotations(&summaries));
         for (origin, document) in &contents.configs {
             let invalid = |error| Failure::new(Reason::InvalidManifest, error).at(origin);
@@ -155,7 +160,7 @@ impl Revision {
     }
 }
 
-/// A warning for each of kapp's annotations that has no effect, with the first object that has it.
+/// A warning for each annotation that has no effect, with the first object that has it.
 fn unsupported_annotations(summaries: &[ObjectSummary]) -> Vec<String> {
     let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for summary in summaries {
@@ -181,7 +186,8 @@ pub(super) fn served_versions(crd: &Value) -> impl Iterator<Item = (&Value, ApiR
 
 pub(super) fn summarize(mut object: Value, helm: bool, key: &SealingKey) -> Result<ObjectSummary, String> {
     let namespace = object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("namespace"));
-    let (rules, kapp) = (Rules::of(&object)?, KappAnnotations::of(&object)?);
+    let (rules, mut kapp) = (Rules::of(&object)?, KappAnnotations::of(&object)?);
+    gitops_annotations::add_to(&mut kapp, &object);
     let (mut policy, is_owned) = (Policy::of(&object), kapp.role == Role::Owned);
     // An earlier revision may have deployed the object.
     policy.keep |= !is_owned;
@@ -218,7 +224,7 @@ fn normalize(object: &mut Value) -> Result<(), String> {
     for field in ["labels", "annotations"] {
         strings(metadata.get(field), &format!("metadata.{field}"))?;
     }
-    drop_placeholders(object);
+    controller_fields::drop_placeholders(object);
     if object["apiVersion"] == "v1" && object["kind"] == "Secret" {
         // The server would quote a value of the wrong type in its error.
         strings(object.get("data"), "data")?;
@@ -231,31 +237,6 @@ fn normalize(object: &mut Value) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// Removes empty fields that a controller fills in. Once applied they would be ours, and filling them would be drift.
-fn drop_placeholders(object: &mut Value) {
-    let drop_empty_bundle = |holder: &mut Value| {
-        if let Some(holder) = holder.as_object_mut() {
-            // `Cg==` is a line break, which generators write where the field may not be empty.
-            holder.retain(|key, value| key != "caBundle" || (*value != "" && *value != "Cg=="));
-        }
-    };
-    match (ApiResource::group_of(text(&object["apiVersion"])), text(&object["kind"])) {
-        ("rbac.authorization.k8s.io", "ClusterRole") if object["aggregationRule"].is_object() => {
-            object.as_object_mut().map(|role| role.remove("rules"));
-        }
-        ("", "PersistentVolumeClaim") if object["spec"]["volumeName"] == "" => {
-            object["spec"].as_object_mut().map(|spec| spec.remove("volumeName"));
-        }
-        ("admissionregistration.k8s.io", _) => {
-            let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
-            webhooks.filter_map(|webhook| webhook.get_mut("clientConfig")).for_each(drop_empty_bundle);
-        }
-        ("apiregistration.k8s.io", _) => object.get_mut("spec").into_iter().for_each(drop_empty_bundle),
-        CRD => object.pointer_mut("/spec/conversion/webhook/clientConfig").into_iter().for_each(drop_empty_bundle),
-        _ => {}
-    }
 }
 
 fn strings(map: Option<&Value>, field: &str) -> Result<(), String> {

@@ -67,7 +67,8 @@ impl Uninstall {
             record.history.pending_delete_hooks.clear();
             record.save(&target).await?;
         }
-        let (all_hooks, cause) = (deployed_hooks(&target, &record, same).await?, PruneCause::Uninstall);
+        let cause = if moved { PruneCause::Move } else { PruneCause::Uninstall };
+        let all_hooks = deployed_hooks(&target, &record, same).await?;
         Ok(Some(Self { target, record, all_hooks, redeployed, hooks: None, pruner: None, is_pruned: false, cause }))
     }
 

@@ -60,13 +60,18 @@ pub(crate) fn is_predecessor(entry: &Value) -> bool {
 
 /// The `managedFields` that `live` should have once `manager` has adopted it, if they differ from its own.
 pub fn managed_fields(live: &Value, manager: &str) -> Option<Vec<Value>> {
+    take_fields(live, manager, true)
+}
+
+/// As [`managed_fields`]. Without `replaces_kubectl`, a predecessor keeps the fields that `manager` has not applied.
+pub(super) fn take_fields(live: &Value, manager: &str, replaces_kubectl: bool) -> Option<Vec<Value>> {
     let mut ours = applied_by(live, manager)?.clone();
     let applied = ours["fieldsV1"].clone();
     let (mut entries, mut changed) = (Vec::new(), false);
     for entry in managers(live).filter(|entry| !is_applied_by(entry, manager)) {
         let mut kept = entry.clone();
         let comparable = entry["apiVersion"] == ours["apiVersion"] && entry["subresource"].is_null();
-        if comparable && is_predecessor(entry) {
+        if comparable && replaces_kubectl && is_predecessor(entry) {
             unite(&mut ours["fieldsV1"], &entry["fieldsV1"]);
             changed = true;
             continue;

@@ -12,11 +12,13 @@ pub(crate) struct ApplyError {
     pub is_transient: bool,
     /// The write lacks another object, which may be the namespace.
     pub is_missing_object: bool,
+    /// The object does not fit the API version under which one of its field managers is recorded.
+    pub is_version_mismatch: bool,
 }
 
 impl From<Failure> for ApplyError {
     fn from(failure: Failure) -> Self {
-        Self { failure, is_transient: false, is_missing_object: false }
+        Self { failure, is_transient: false, is_missing_object: false, is_version_mismatch: false }
     }
 }
 
@@ -42,6 +44,11 @@ impl Applier<'_> {
         }
         let shown = error.without_secrets_of([&self.desired(None)].into_iter().chain(live));
         let failure = shown.failure(Reason::ApplyFailed, format!("{key} ({})", self.planned.origin()));
-        ApplyError { failure, is_transient: error.is_transient(), is_missing_object: error.is_missing_object() }
+        ApplyError {
+            failure,
+            is_transient: error.is_transient(),
+            is_missing_object: error.is_missing_object(),
+            is_version_mismatch: error.is_version_mismatch(),
+        }
     }
 }

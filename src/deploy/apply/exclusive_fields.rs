@@ -6,13 +6,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::managed_fields;
+use super::{field_set, managed_fields};
 use crate::cluster::{ApiError, FieldClash};
 
 /// The `managedFields` under which an apply of `desired` removes what it clashes with, if `live` has any such thing.
 pub(crate) fn managed_fields(live: &Value, desired: &Value, manager: &str, refusal: &ApiError) -> Option<Vec<Value>> {
-    let (mut known, mut taken) = (json!({}), json!({}));
-    managed_fields::managers(live).for_each(|entry| managed_fields::unite(&mut known, &entry["fieldsV1"]));
+    let (known, mut taken) = (field_set::union(managed_fields::managers(live)), json!({}));
     for (clash, path) in refusal.clashes() {
         managed_fields::unite(&mut taken, &in_the_way(clash, &path, &known, live, desired).into());
     }
@@ -20,15 +19,10 @@ pub(crate) fn managed_fields(live: &Value, desired: &Value, manager: &str, refus
         return None;
     }
     let mut entries: Vec<_> = managed_fields::managers(live).cloned().collect();
-    if managed_fields::applied_by(live, manager).is_none() {
-        entries.push(json!({
-            "manager": manager, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": {},
-        }));
+    for entry in entries.iter_mut().filter(|entry| !managed_fields::is_applied_by(entry, manager)) {
+        field_set::cut(&mut entry["fieldsV1"], &taken);
     }
-    for entry in &mut entries {
-        let change = if managed_fields::is_applied_by(entry, manager) { managed_fields::unite } else { cut };
-        change(&mut entry["fieldsV1"], &taken);
-    }
+    field_set::assign(&mut entries, live, manager, &taken);
     managed_fields::managers(live).ne(&entries).then_some(entries)
 }
 
@@ -64,17 +58,4 @@ fn in_the_way(clash: FieldClash, path: &[&str], known: &Value, live: &Value, des
         }
         _ => Map::new(),
     }
-}
-
-/// Takes the leaves of `taken` out of `set`, with all that lies below them.
-fn cut(set: &mut Value, taken: &Value) {
-    let Some(set) = set.as_object_mut() else { return };
-    set.retain(|key, subset| match taken.get(key) {
-        Some(taken) if managed_fields::is_leaf(taken) => false,
-        Some(taken) if !managed_fields::is_leaf(subset) => {
-            cut(subset, taken);
-            !managed_fields::is_leaf(subset)
-        }
-        _ => true,
-    });
 }

@@ -34,20 +34,24 @@ pub(crate) fn metadata_holders<'a>(object: &'a Value, section: &str, key: &str) 
 
 /// Where a set's key points within `value`: a field's name or an item's index.
 fn locate(key: &str, value: &Value) -> Option<String> {
-    let (kind, rest) = key.split_once(':')?;
-    if kind == "f" {
-        return Some(rest.to_owned());
+    if let Some(name) = key.strip_prefix("f:") {
+        return Some(name.to_owned());
     }
-    let (wanted, items): (Value, _) = (serde_json::from_str(rest).ok()?, value.as_array()?);
-    let index = match (kind, wanted.as_object()) {
+    value.as_array()?.iter().position(item_matcher(key)).map(|index| index.to_string())
+}
+
+/// Tells whether a list item is one that a set's key names.
+pub(crate) fn item_matcher(key: &str) -> impl Fn(&Value) -> bool {
+    let (kind, rest) = key.split_once(':').unwrap_or_default();
+    let wanted: Option<Value> = serde_json::from_str(rest).ok();
+    move |item: &Value| match (kind, &wanted) {
         // A manifest may leave a key to its default, as with a port's protocol.
-        ("k", Some(keys)) => items.iter().position(|item| {
+        ("k", Some(Value::Object(keys))) => {
             keys.iter().all(|(name, key)| item.get(name).is_none_or(|own| own == key))
                 && keys.keys().any(|name| item.get(name).is_some())
-        }),
-        _ => items.iter().position(|item| *item == wanted),
-    };
-    index.map(|index| index.to_string())
+        }
+        _ => wanted.as_ref() == Some(item),
+    }
 }
 
 /// What a set's key names within `value`.
@@ -183,7 +187,7 @@ pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
     pointer.split('/').skip(1).map(|part| part.replace("~1", "/").replace("~0", "~"))
 }
 
-fn extend(pointer: &str, segment: &str) -> String {
+pub(crate) fn extend(pointer: &str, segment: &str) -> String {
     format!("{pointer}/{}", segment.replace('~', "~0").replace('/', "~1"))
 }
 

@@ -1,16 +1,23 @@
 //! Writing one object by server-side apply, under the rules of ownership, adoption and replacement.
 
 pub(crate) mod adopt;
+pub(crate) mod controller_fields;
+mod duplicates;
 mod error;
 mod exclusive_fields;
+mod field_set;
+mod gitops;
+mod lenient;
 pub(crate) mod managed_fields;
 mod replace;
+mod service_account;
 pub(crate) mod sync_object;
+mod transfer;
 
 use serde_json::{Value, json};
 
-pub(super) use self::error::ApplyError;
 use self::managed_fields::Paths;
+pub(super) use self::{error::ApplyError, lenient::Warnings};
 use super::{DeployTarget, NAMESPACE, OwnerAnnotation, Planned, Policy, SetRevision, health, owner, siblings};
 use super::{kapp::labels, prune::preexisting};
 use crate::api::{Reason, keys::KEPT_ANNOTATION};
@@ -24,6 +31,8 @@ pub(super) const MAX_CONFLICT_RETRIES: usize = 8;
 
 /// A resourceVersion that no object has. An apply that names it creates the object, or gets 409 if the object exists.
 pub(super) const ONLY_IF_ABSENT: &str = "1";
+
+const KEEPS_CHANGING: &str = "it keeps changing while it is being applied";
 
 type Result<T, E = ApplyError> = std::result::Result<T, E>;
 
@@ -47,12 +56,29 @@ pub(super) struct Applier<'a> {
     pub first: bool,
     /// Whether the object was there before and holds more than the render. Used if no owner annotation says.
     pub adopted: bool,
+    /// Whether the render takes the place of Argo CD's or Flux's manifest. [`Self::adopting`] decides that.
+    pub takes_over: bool,
+    /// Whether the App has kapp's options, and so expects what kapp accepts.
+    pub as_kapp: bool,
+    pub warnings: Option<&'a Warnings>,
 }
 
 impl<'a> Applier<'a> {
     /// The applier of an object that is no hook, ignores no field, and has been applied before.
     pub(super) fn new(target: &'a DeployTarget, planned: &'a Planned, resource: &'a ApiResource) -> Self {
-        Self { target, planned, resource, ignored: &[], set_revision: None, run: "", first: false, adopted: false }
+        Self {
+            target,
+            planned,
+            resource,
+            ignored: &[],
+            set_revision: None,
+            run: "",
+            first: false,
+            adopted: false,
+            takes_over: false,
+            as_kapp: false,
+            warnings: None,
+        }
     }
 
     pub(super) async fn read(&self) -> Result<Option<Value>> {
@@ -76,13 +102,31 @@ impl<'a> Applier<'a> {
     /// write.
     pub(super) async fn write(&self, live: &mut Option<Value>) -> Result<Written> {
         for _ in 0..MAX_CONFLICT_RETRIES {
+            match self.write_over(live).await {
+                Err(error) if error.is_version_mismatch => match self.read().await? {
+                    Some(found) if self.move_managers(&found).await? => *live = self.read().await?,
+                    _ => return Err(error),
+                },
+                written => return written,
+            }
+        }
+        Err(self.transient(KEEPS_CHANGING))
+    }
+
+    async fn write_over(&self, live: &mut Option<Value>) -> Result<Written> {
+        let mut takes_over = false;
+        for _ in 0..MAX_CONFLICT_RETRIES {
             let attempt = match &*live {
                 None => {
                     let mut desired = self.desired(None);
                     desired["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
                     self.send(&desired, false).await.map(Written::Ours)
                 }
-                Some(live) => Self { adopted: self.adopts_in_part(live).await?, ..*self }.update(live).await?,
+                Some(live) => {
+                    let applier = Self { takes_over, ..*self }.adopting(live).await?;
+                    takes_over = applier.takes_over;
+                    applier.update(live).await?
+                }
             };
             match attempt {
                 Ok(Written::Ours(applied)) if self.first && live.is_some() => match self.adopt(applied).await {
@@ -100,6 +144,10 @@ impl<'a> Applier<'a> {
                         continue;
                     }
                 },
+                Err(error) if live.is_none() && error.has_only_duplicates() => {
+                    *live = self.read_or_create(&error).await?;
+                    continue;
+                }
                 // The object that was read has been deleted, or recreated.
                 Err(error) if live.is_some() && (error.is_not_found() || error.is_uid_mismatch()) => {}
                 // The object was applied without a read, and the refusal may quote the live object.
@@ -110,7 +158,7 @@ impl<'a> Applier<'a> {
             }
             *live = self.read().await?;
         }
-        Err(self.transient("it keeps changing while it is being applied"))
+        Err(self.transient(KEEPS_CHANGING))
     }
 
     /// Whether `live` was there before and holds more than the render, so that `live` must outlive the App.
@@ -120,24 +168,24 @@ impl<'a> Applier<'a> {
             return Ok(self.adopted);
         }
         let merged = match self.dry_run(Some(live)).await {
-            Ok(merged) => merged,
+            Ok(merged) => replace::without_allocations(merged, live),
             // The real write is refused likewise and handles the refusal. A replacement holds only the render.
             Err(error) if matches!(error.code(), Some(400..=428)) => return Ok(!error.is(422)),
             Err(error) => return Err(self.classify(&error, Some(live))),
         };
-        let alone = preexisting::dry_run_as_new(self.target, self.resource, &self.planned.key, self.desired(None));
+        let rendered = replace::without_allocations(self.desired(None), live);
+        let alone = preexisting::dry_run_as_new(self.target, self.resource, &self.planned.key, rendered);
         Ok(preexisting::holds_more(&merged, alone.await.map_err(|error| self.classify(&error, None))?.as_ref()))
     }
 
     /// What the server would store after a forced apply over `live`.
-    pub(super) async fn dry_run(&self, live: Option<&Value>) -> Result<Value, ApiError> {
-        let query = format!("fieldManager={}&force=true&dryRun=All", self.target.owner.manager());
-        self.target.api.apply(&self.path(), &query, &self.desired(live)).await
+    async fn dry_run(&self, live: Option<&Value>) -> Result<Value, ApiError> {
+        self.apply("force=true&dryRun=All", &self.desired(live)).await
     }
 
     /// The fields that a forced apply would change.
     pub(super) async fn differences(&self, live: &Value) -> Result<Vec<String>> {
-        match self.dry_run(Some(live)).await {
+        match self.predict(Some(live)).await {
             Ok(result) => Ok(managed_fields::differences(live, &result)),
             Err(error) if error.is(409) => Err(self.transient("it keeps changing while it is being compared")),
             Err(error) => Err(self.classify(&error, Some(live))),
@@ -150,6 +198,13 @@ impl<'a> Applier<'a> {
         let (mine, others) = (target.owner.annotation_on(live), target.owner.others_on(live));
         if live.is_terminating() && mine.is_none() {
             return Err(self.transient(&health::terminating(live)));
+        }
+        if self.policy(live).suspended {
+            self.warn("it is not updated while it has Flux's `reconcile: disabled` or `ssa: Ignore`".into());
+            return Ok(Ok(Written::Left(live.clone())));
+        }
+        if let Some(untracked) = self.untracked(live) {
+            return Ok(self.untrack(&untracked).await.map(Written::Left));
         }
         if self.policy(live).if_absent {
             // An object that was there before is not ours to delete, so it is claimed only to stop another owner.
@@ -172,7 +227,7 @@ impl<'a> Applier<'a> {
         }
 
         if others.is_empty() {
-            return Ok(self.send(&self.desired(Some(live)), true).await.map(Written::Ours));
+            return Ok(self.take_and_send(live).await.map(Written::Ours));
         }
         self.update_shared(live, mine).await
     }
@@ -241,9 +296,10 @@ impl<'a> Applier<'a> {
             applied = self.patch_metadata(&applied, "annotations", json!({KEPT_ANNOTATION: null})).await?;
         }
         // The earlier managers of a partly adopted object keep their fields, so that those outlive the App.
-        let is_partial = self.annotation(Some(&applied)).adopted && !self.planned.is(NAMESPACE);
-        let takes_fields = !is_partial && !Policy::of(&applied).drift_disabled;
-        let entries = adopt::managed_fields(&applied, &manager).filter(|_| takes_fields);
+        let takes_fields = !self.is_partial(&applied) && !Policy::of(&applied).drift_disabled;
+        // Argo CD leaves what kubectl has added, and Flux has removed it unless it was told to merge.
+        let replaces_kubectl = !self.annotation(Some(&applied)).took_over && !self.policy(&applied).merges;
+        let entries = adopt::take_fields(&applied, &manager, replaces_kubectl).filter(|_| takes_fields);
         let Some(entries) = entries else { return Ok(applied) };
         let adopted = self.patch_metadata(&applied, "managedFields", entries.into()).await?;
         // The second apply removes what a predecessor's manifest had and ours has not.
@@ -257,9 +313,7 @@ impl<'a> Applier<'a> {
             !self.policy(live).drift_disabled && self.target.owner.others_on(live).iter().all(|(_, other)| other.claim);
         let entries = exclusive_fields::managed_fields(live, &self.desired(Some(live)), &manager, refusal);
         let entries = entries.filter(|_| is_ours_alone).ok_or_else(|| self.classify(refusal, Some(live)))?;
-        match self.dry_run_create().await {
-            // The live object has the address or node port that the render asks for.
-            Err(error) if error.is_already_allocated() => {}
+        match self.dry_run_create(live).await {
             Err(error) if error.is(422) || error.code().is_none() => return Err(self.classify(&error, None)),
             _ => {}
         }
@@ -299,10 +353,17 @@ impl<'a> Applier<'a> {
             Some(mine) => self.planned.secrets().replacing(&mine.secrets),
             None => self.planned.secrets().clone(),
         };
+        let took_over = self.takes_over || mine.as_ref().is_some_and(|mine| mine.took_over);
+        let overrides = self.planned.summary().policy.overrides_kubectl;
         // Siblings that agree leave the annotation alone, or each would undo the other's write.
         let member = mine.filter(|it| it.content == *content).map_or_else(|| self.target.member(), |it| it.member);
         let (owner, content, run) = (owner.to_string(), content.clone(), self.run.into());
-        OwnerAnnotation { owner, content, member, adopted, run, secrets, ..OwnerAnnotation::default() }
+        OwnerAnnotation { owner, content, member, adopted, took_over, overrides, run, secrets, ..Default::default() }
+    }
+
+    /// Whether the render differs from what was applied under the owner annotation `mine`.
+    fn is_changed(&self, mine: Option<&OwnerAnnotation>) -> bool {
+        mine.is_none_or(|mine| mine.claim || mine.content != self.planned.summary().content)
     }
 
     /// The object to send. With `live`, the apply succeeds only against that very state.
@@ -310,6 +371,9 @@ impl<'a> Applier<'a> {
         let mut desired = self.planned.object();
         if let Some(live) = live {
             let (metadata, manager) = (desired["metadata"].clone(), self.target.owner.manager());
+            let is_changed = self.is_changed(self.target.owner.annotation_on(live).as_ref());
+            controller_fields::leave(&mut desired, live, is_changed);
+            service_account::align(&mut desired, live, self.planned.key.group_kind(), &manager);
             managed_fields::keep_ignored(&mut desired, live, self.ignored, &manager);
             managed_fields::keep_rebased(&mut desired, live, self.planned.rebased(), &manager);
             if self.policy(live).drift_disabled {
@@ -320,6 +384,8 @@ impl<'a> Applier<'a> {
             if desired["metadata"].get("managedFields").is_some() {
                 desired["metadata"] = metadata;
             }
+            duplicates::leave(&mut desired, live);
+            gitops::forbid_deletion(&mut desired, live, self.takes_over);
             for field in ["uid", "resourceVersion"] {
                 desired["metadata"][field] = live["metadata"][field].clone();
             }
@@ -330,8 +396,7 @@ impl<'a> Applier<'a> {
     }
 
     async fn send(&self, object: &Value, force: bool) -> Result<Value, ApiError> {
-        let query = format!("fieldManager={}&force={force}", self.target.owner.manager());
-        self.target.api.apply(&self.path(), &query, object).await
+        self.apply(&format!("force={force}"), object).await
     }
 
     pub(super) fn path(&self) -> String {

@@ -2,11 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Applier, ApplyError, Result, Written, managed_fields};
+use super::{Applier, ApplyError, Result, Warnings, Written, managed_fields, transfer};
 use crate::api::DriftMode;
 use crate::deploy::{DeployTarget, InventoryEntry, JOB, Op, Options, OwnerAnnotation, Planned, Policy, Role};
 use crate::deploy::{SetRevision, drift::name_fields, health};
 use crate::model::{Metadata, ObjectKey};
+
+/// How many warnings the record keeps for one object.
+const MAX_WARNINGS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Task {
@@ -57,7 +60,11 @@ pub(crate) struct Synced {
 pub(crate) fn fingerprint(target: &DeployTarget, options: &Options, planned: &Planned, live: &Value) -> String {
     let mut ignored = options.ignored(&planned.key);
     ignored.extend_from_slice(planned.rebased());
-    target.key.sign([managed_fields::digest(live, &target.owner.manager(), &ignored)])
+    let digest = target.key.sign([managed_fields::digest(live, &target.owner.manager(), &ignored)]);
+    match target.owner.annotation_on(live).and_then(|mine| transfer::watched_additions(live, &mine)) {
+        Some(additions) => target.key.sign([digest, additions]),
+        None => digest,
+    }
 }
 
 impl ObjectSync {
@@ -70,14 +77,23 @@ impl ObjectSync {
             return unchanged(SyncOutcome::Foreign, None);
         }
         let Some(resource) = &planned.resource else {
-            let failed = |failure| ApplyError { is_transient: role == Role::Expected, ..ApplyError::from(failure) };
+            let is_transient = role == Role::Expected || summary.policy.awaits_kind;
+            let failed = |failure| ApplyError { is_transient, ..ApplyError::from(failure) };
             planned.discover(target).await.map_err(failed)?;
             return unchanged(SyncOutcome::Discovered, None);
         };
         let ignored = options.ignored(key);
         let (first, adopted) = (entry.applied.is_none(), entry.adopted);
-        let applier =
-            Applier { target, planned, resource, ignored: &ignored, set_revision: set, run: "", first, adopted };
+        let warnings = Warnings::default();
+        let applier = Applier {
+            ignored: &ignored,
+            set_revision: set,
+            first,
+            adopted,
+            as_kapp: options.as_kapp,
+            warnings: Some(&warnings),
+            ..Applier::new(target, planned, resource)
+        };
         if role == Role::Expected {
             let missing = || applier.transient("it is to be created by something else, and does not exist yet");
             applier.read().await?.ok_or_else(missing)?;
@@ -127,7 +143,8 @@ impl ObjectSync {
         };
         let adopted = target.owner.annotation_on(&after).is_some_and(|annotation| annotation.adopted);
         let applied = Some(summary.content.clone());
-        let entry = InventoryEntry { applied, baseline, succeeded: None, adopted, ..entry.clone() };
+        let warnings = warnings.lock().iter().take(MAX_WARNINGS).cloned().collect();
+        let entry = InventoryEntry { applied, baseline, succeeded: None, adopted, warnings, ..entry.clone() };
         Ok(Synced { outcome, live: Some(after), entry })
     }
 

@@ -77,7 +77,12 @@ impl Installation {
             requeue_at: earliest(active.and_then(|active| active.requeue_at(options)), deadline),
             history: history.status(),
             drift: active.map(|active| active.objects.drift()).unwrap_or_default(),
-            warnings: unstored.then(warning).into_iter().chain(warnings.cloned()).collect(),
+            warnings: unstored
+                .then(warning)
+                .into_iter()
+                .chain(warnings.cloned())
+                .chain(self.record.inventory.warnings())
+                .collect(),
             changes: history.changes.to_text(),
             inspection: active.map(|active| active.objects.inspection()),
             kept: self.record.inventory.kept().chain(history.kept_elsewhere.iter().cloned()).collect(),

@@ -13,11 +13,9 @@ use crate::api::{Reason, decode};
 use crate::deploy::order::{Change, GROUP_ANNOTATION, Graph, Node, RULE_ANNOTATION, Rules};
 use crate::deploy::{Planned, SealingKey};
 use crate::error::{Failure, Result};
-use crate::{manifest, model::ObjectKey, util::Digest};
+use crate::{deploy::apply::controller_fields, manifest, model::ObjectKey, util::Digest};
 
 const KAPP_VERSION: semver::Version = semver::Version::new(0, 63, 2);
-/// The annotation of a placeholder Secret, which secretgen-controller fills with the namespace's pull credentials.
-const PULL_SECRET: &str = "secretgen.carvel.dev/image-pull-secret";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -115,17 +113,16 @@ pub(crate) fn documents(object: &Value) -> Result<Vec<Value>, String> {
     if manifest::is_kapp_config(object) {
         return Ok(vec![object.clone()]);
     }
-    if object["kind"] == "Secret"
-        && object["metadata"]["annotations"].get(PULL_SECRET).is_some()
+    if let Some((path, annotation)) = controller_fields::rebased(object)
         && !has(object, "disable-default-secretgen-rebase-rules")
     {
         let annotated = |key: &str| json!({"hasAnnotationMatcher": {"keys": [key]}});
         let exempt = annotated("kapp.k14s.io/disable-default-secretgen-rebase-rules");
         return Ok(vec![json!({"rebaseRules": [{
-            "path": ["data", ".dockerconfigjson"],
+            "path": path,
             "type": "copy",
             "sources": ["existing", "new"],
-            "resourceMatchers": [{"andMatcher": {"matchers": [annotated(PULL_SECRET), {"notMatcher": {"matcher": exempt}}]}}],
+            "resourceMatchers": [{"andMatcher": {"matchers": [annotated(annotation), {"notMatcher": {"matcher": exempt}}]}}],
         }]})]);
     }
     if object["kind"] != "ConfigMap" || object["metadata"]["labels"].get("kapp.k14s.io/config").is_none() {

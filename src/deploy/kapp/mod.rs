@@ -16,7 +16,7 @@ pub(super) mod wait;
 
 use super::JOB;
 
-fn pod_template(group_kind: (&str, &str)) -> Option<&'static [&'static str]> {
+pub(super) fn pod_template(group_kind: (&str, &str)) -> Option<&'static [&'static str]> {
     match group_kind {
         ("apps", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") | JOB => Some(&["spec", "template"]),
         ("batch", "CronJob") => Some(&["spec", "jobTemplate", "spec", "template"]),

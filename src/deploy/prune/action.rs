@@ -15,7 +15,9 @@ use crate::deploy::{apply::preconditions, kapp::labels::APP_LABEL};
 use crate::error::Result;
 use crate::model::{ApiResource, Metadata, ObjectKey, ObjectRef};
 use crate::plan::prune::{self, AppFields, Lookup, Lookups, PruneAction, PruneCause, PruneInputs};
-use crate::plan::prune::{policy::DELETE_STRATEGY, preexisting::is_older, preexisting::predates};
+use crate::plan::prune::{
+    policy::DELETE_STRATEGY, preexisting::is_older, preexisting::predates, sync_options::Retention,
+};
 
 pub(crate) struct LiveObject {
     pub key: ObjectKey,
@@ -54,7 +56,8 @@ impl<'a> PruneContext<'a> {
             is_adopted: annotation.adopted,
             other_owner: others.first().map(|(_, other)| other.owner.as_str()),
             is_claimed: annotation.claim || others.iter().any(|(_, other)| other.claim),
-            keep: entry.keep || policy.keep,
+            keep: entry.keep || policy.retention(self.cause) == Retention::Always,
+            needs_confirmation: policy.retention(self.cause) == Retention::UntilConfirmed,
             delete_data: policy.delete_data,
             needed_by_data: entry.needed.as_deref(),
             is_older: is_older(live, self.record_created),

@@ -42,6 +42,8 @@ pub(super) struct Pruner {
     graph: Option<Graph>,
     /// The UIDs of objects that this App has deployed anew from another location.
     redeployed: HashSet<String>,
+    /// Whether objects of the revision are not ready, so that those with `PruneLast=true` stay for now.
+    holds_last: bool,
     backoff: Backoff,
     pub requeue_at: Option<Instant>,
 }
@@ -50,7 +52,15 @@ impl Pruner {
     pub(super) fn new(cause: PruneCause, refs: Vec<ObjectRef>, redeployed: HashSet<String>) -> Self {
         let item = |object| PruneItem { object, rules: Rules::default(), found: None, is_absent: false, result: None };
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
-        Self { cause, items: refs.into_iter().map(item).collect(), graph: None, redeployed, backoff, requeue_at: None }
+        Self {
+            cause,
+            items: refs.into_iter().map(item).collect(),
+            graph: None,
+            redeployed,
+            holds_last: false,
+            backoff,
+            requeue_at: None,
+        }
     }
 
     /// A pruner for just the objects of `stale` that a change rule deletes before the applies.
@@ -75,15 +85,19 @@ impl Pruner {
         self.items.is_empty()
     }
 
-    /// An object that a change rule keeps until one of `unready` is ready.
-    pub(super) async fn held_by(&mut self, unready: &[Node<'_>], target: &DeployTarget) -> Result<Option<ObjectKey>> {
+    /// Says which deletion waits until one of `unready` is ready, if nothing else is to be pruned meanwhile.
+    pub(super) async fn held_by(&mut self, unready: &[Node<'_>], target: &DeployTarget) -> Result<Option<String>> {
+        self.holds_last = !unready.is_empty();
         if unready.is_empty() {
             return Ok(None);
         }
         self.graph = Some(self.take_graph(target).await?);
         let tied = order::tied(unready, &self.nodes(), false);
         let held = self.items.iter().zip(tied).find(|(item, tied)| *tied && item.result.is_none());
-        let held = held.map(|(item, _)| item.object.key.clone());
+        let held = held.map(|(item, _)| format!("the deletion of {}: a change rule holds it back", item.object.key));
+        let mut open = self.items.iter().filter(|item| !item.is_done());
+        let last = open.clone().next().filter(|_| open.all(|item| item.rules.prune_last));
+        let held = held.or(last.map(|item| format!("the deletion of {}: it has PruneLast=true", item.object.key)));
         if held.is_some() {
             (self.requeue_at, self.graph) = (None, None);
             self.items.iter_mut().for_each(|item| item.found = None);
@@ -117,6 +131,7 @@ impl Pruner {
                 Err(failure) if is_needed && failure.reason != Reason::Forbidden => return Err(failure),
                 Err(_) => {}
             }
+            item.rules.prune_last &= self.cause == PruneCause::Prune;
         }
         Ok(())
     }
@@ -181,7 +196,8 @@ impl Pruner {
             let context = &PruneContext::new(target, self.cause, &data, created.as_deref());
             let mut attempts = Vec::new();
             for (index, item) in self.items.iter_mut().enumerate() {
-                if open[index] && !item.is_done() && !std::mem::replace(&mut tried[index], true) {
+                let is_held = self.holds_last && item.rules.prune_last;
+                if open[index] && !is_held && !item.is_done() && !std::mem::replace(&mut tried[index], true) {
                     let mut attempt = PruneAttempt {
                         entry: record.inventory.0.get(&item.object.key).cloned().unwrap_or_default(),
                         is_recorded: record.uid.is_some(),

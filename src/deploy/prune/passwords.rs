@@ -96,7 +96,7 @@ async fn staying_claims(
     let visit = |claim: Value| {
         let is_deleted = goes("", CLAIM, claim.name())
             && is_asked_for(target, &claim)
-            && !Policy::of(&claim).keep
+            && !Policy::of(&claim).may_be_kept()
             && target.owner.annotation_or_kept_on(&claim).is_some()
             && target.owner.others_on(&claim).is_empty();
         let is_collected = data::references(&claim)

@@ -8,12 +8,10 @@ use tokio::sync::Mutex;
 
 use super::action::{LiveObject, PruneContext};
 use crate::cluster::{ApiError, Tolerate};
-use crate::deploy::{DeployTarget, apply::preconditions, managed_fields, owner, text};
+use crate::deploy::apply::{controller_fields, preconditions};
+use crate::deploy::{DeployTarget, managed_fields, owner, text};
 use crate::model::{ApiResource, Metadata, ObjectKey};
 use crate::plan::prune::preexisting::needs;
-
-/// Controllers fill these fields in for the object's owner, so the fields do not count as another's content.
-const FILLED_IN: [&str; 4] = ["/volumeName", "/claimRef", "/caBundle", "/nodeName"];
 
 /// The field managers that are not hubcap's, apart from those of status and scale.
 pub(super) fn foreign(live: &Value) -> impl Iterator<Item = &Value> {
@@ -24,7 +22,7 @@ pub(super) fn foreign(live: &Value) -> impl Iterator<Item = &Value> {
 ///
 /// `alone` is what the server makes of the render by itself. `None` means that the render is no whole object.
 pub(crate) fn holds_more(merged: &Value, alone: Option<&Value>) -> bool {
-    let is_content = |path: &&String| !path.starts_with("/metadata/") && !FILLED_IN.iter().any(|it| path.contains(it));
+    let is_content = |path: &&String| !path.starts_with("/metadata/") && !controller_fields::is_assigned(merged, path);
     let is_foreign = |pointer: &String| foreign(merged).any(|entry| managed_fields::holds(entry, merged, pointer));
     alone.is_none_or(|alone| managed_fields::differences(merged, alone).iter().filter(is_content).any(is_foreign))
 }
@@ -110,7 +108,7 @@ mod tests {
     #[test]
     fn only_content_that_others_hold_and_the_server_would_not_default_counts() {
         let held = |set: Value| json!([{"manager": "helm", "operation": "Update", "fieldsV1": set}]);
-        let alone = json!({"metadata": {"name": "other"}, "type": "Opaque", "data": {"ours": "a"}});
+        let alone = json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "other"}, "type": "Opaque", "data": {"ours": "a"}});
         for (theirs, set, expected) in [
             (json!({}), json!({"f:type": {}, "f:data": {".": {}}}), false),
             (json!({"data": {"ours": "a", "theirs": "b"}}), json!({"f:data": {"f:theirs": {}}}), true),

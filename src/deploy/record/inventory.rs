@@ -43,6 +43,9 @@ pub(crate) struct InventoryEntry {
     pub used_by_data_owner: bool,
     /// For a Secret that has left the render, why data needs it.
     pub needed: Option<String>,
+    /// What the last write has left out, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,7 +72,7 @@ impl Inventory {
         for planned in &known {
             let entry = self.0.entry(planned.key.clone()).or_default();
             entry.api_version.clone_from(&planned.summary().api_version);
-            (entry.keep, entry.kept, entry.needed) = (planned.summary().policy.keep, None, None);
+            (entry.keep, entry.kept, entry.needed) = (planned.summary().policy.is_kept_by_render(), None, None);
             entry.wanted.get_or_insert_with(|| planned.summary().content.clone());
         }
         passwords::record_rendered_uses(self, &known);
@@ -106,6 +109,18 @@ impl Inventory {
     pub(crate) fn kept(&self) -> impl Iterator<Item = String> {
         let kept = self.0.iter().filter_map(|(key, entry)| Some((key, entry.kept.as_ref()?)));
         kept.map(|(key, why)| truncate_middle(&format!("{key} ({why})"), 400))
+    }
+
+    /// A line for each of the first wanted objects that have warnings.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        const SHOWN: usize = 10;
+        let mut warned = self.0.iter().filter(|(_, entry)| entry.wanted.is_some() && !entry.warnings.is_empty());
+        let line =
+            |(key, entry): (_, &InventoryEntry)| truncate_middle(&format!("{key}: {}", entry.warnings.join("; ")), 600);
+        let mut lines: Vec<_> = warned.by_ref().take(SHOWN).map(line).collect();
+        let others = warned.count();
+        lines.extend((others > 0).then(|| format!("{others} more objects have such warnings")));
+        lines
     }
 
     /// A digest of the names of the current revision's objects.

@@ -9,6 +9,7 @@ pub mod mass_prune;
 pub mod policy;
 pub mod preexisting;
 pub mod recreate;
+pub mod sync_options;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,9 @@ use std::collections::HashSet;
 
 use self::contents::Contents;
 use crate::model::{CRD, ObjectKey, ObjectRef};
+
+const UNCONFIRMED: &str =
+    "its sync options ask for a confirmation, which the annotation hubcap.dev/prune: enabled gives";
 
 /// Why objects leave their App.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,6 +30,8 @@ pub enum PruneCause {
     /// A prune under `removal.policy: Orphan`, which deletes nothing.
     Orphan,
     Uninstall,
+    /// The uninstall of a location that the App has moved from.
+    Move,
     /// The App is deleted, and another App renders the same objects. Nothing is deleted.
     HandOver,
 }
@@ -39,7 +45,7 @@ pub enum PruneAction {
     RemoveFields,
     /// The object stays for this reason, and our owner annotation goes.
     Orphan(String),
-    /// The object stays for the sake of data, for this reason, and may be deleted later on request.
+    /// The object stays for this reason, as a rule for the sake of data, and may be deleted later on request.
     KeepData(String),
 }
 
@@ -65,8 +71,10 @@ pub struct PruneInputs<'a> {
     pub other_owner: Option<&'a str>,
     /// One of the owners has only claimed the object, and waits to take over its fields.
     pub is_claimed: bool,
-    /// The object is annotated never to be deleted.
+    /// The object is annotated not to be deleted for this cause.
     pub keep: bool,
+    /// The object is annotated to be deleted for this cause only once somebody confirms that.
+    pub needs_confirmation: bool,
     /// The object is annotated to be deleted even if it is data.
     pub delete_data: bool,
     /// For a Secret, why data needs it.
@@ -131,7 +139,7 @@ pub fn decide(object: &PruneInputs, lookups: &Lookups) -> Result<PruneAction, Lo
     let is_valid_without_app = || lookups.valid_without_app.ok_or(Lookup::ValidWithoutApp);
     let app_fields = || lookups.app_fields.ok_or(Lookup::AppFields);
     let is_partial = object.is_adopted && !object.is_namespace;
-    let may_delete = matches!(object.cause, PruneCause::Prune | PruneCause::Uninstall);
+    let may_delete = matches!(object.cause, PruneCause::Prune | PruneCause::Uninstall | PruneCause::Move);
 
     if let Some(other) = object.other_owner {
         let removes_fields = may_delete && is_partial && !object.keep && !object.is_claimed && is_valid_without_app()?;
@@ -142,6 +150,7 @@ pub fn decide(object: &PruneInputs, lookups: &Lookups) -> Result<PruneAction, Lo
         (PruneCause::HandOver, _) => return Ok(PruneAction::Orphan("another App is taking it over".into())),
         (_, Some(why)) if object.keep || !object.delete_data => return Ok(PruneAction::KeepData(why.into())),
         _ if object.keep => return Ok(PruneAction::Orphan("it is marked never to be deleted".into())),
+        _ if object.needs_confirmation && !object.delete_data => return Ok(PruneAction::KeepData(UNCONFIRMED.into())),
         _ => {}
     }
     if let Some(why) = lookups.data.clone().ok_or(Lookup::Data)? {

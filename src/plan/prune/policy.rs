@@ -2,14 +2,22 @@
 
 use serde_json::Value;
 
-use crate::{api::keys, model::Metadata};
+use super::PruneCause;
+use super::sync_options::{Retention, SYNC_OPTIONS, SyncOptions};
+use crate::api::keys;
+use crate::model::{CRD, Metadata, NAMESPACE};
 
 pub const UPDATE_STRATEGY: &str = "kapp.k14s.io/update-strategy";
 pub const DELETE_STRATEGY: &str = "kapp.k14s.io/delete-strategy";
 pub const APP_LABEL: &str = "kapp.k14s.io/app";
+pub const FLUX_SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
+pub const FLUX_FORCE: &str = "kustomize.toolkit.fluxcd.io/force";
+pub const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+pub const FLUX_RECONCILE: &str = "kustomize.toolkit.fluxcd.io/reconcile";
+const HELM_POLICY: &str = "helm.sh/resource-policy";
 
-/// The sync options under which Argo CD does not delete an object by itself.
-const ARGO_KEEPS: [&str; 4] = ["Prune=false", "Delete=false", "Prune=confirm", "Delete=confirm"];
+/// The keys by which somebody may protect a live object from deletion.
+pub const PROTECTING: [&str; 6] = [keys::PRUNE, keys::REPLACE, HELM_POLICY, DELETE_STRATEGY, FLUX_PRUNE, SYNC_OPTIONS];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
@@ -25,6 +33,21 @@ pub struct Policy {
     pub replace: Option<bool>,
     /// Recreated whenever its content changes.
     pub always_replace: bool,
+    /// Neither written nor deleted.
+    pub suspended: bool,
+    /// What Argo CD's `Prune` and `Delete` ask for. Either alone does not make [`Self::keep`] true.
+    pub on_prune: Retention,
+    pub on_uninstall: Retention,
+    /// An upgrade removes the fields that others have added.
+    pub replaces_fields: bool,
+    /// The fields that kubectl has added are removed.
+    pub overrides_kubectl: bool,
+    /// Adoption leaves the fields that kubectl has applied.
+    pub merges: bool,
+    /// An unknown field does not fail the object.
+    pub unvalidated: bool,
+    /// A kind that is not served yet is waited for.
+    pub awaits_kind: bool,
 }
 
 impl Policy {
@@ -39,26 +62,64 @@ impl Policy {
             [value("annotations"), value("labels")].into_iter().flatten()
         };
         let says = |key: &str, wanted: &str| values(key).any(|value| value.trim().eq_ignore_ascii_case(wanted));
-        let is_kept_by_argo = values("argocd.argoproj.io/sync-options")
-            .flat_map(|options| options.split(','))
-            .any(|option| ARGO_KEEPS.iter().any(|keeps| option.trim().eq_ignore_ascii_case(keeps)));
-        let always_replace = says(UPDATE_STRATEGY, "always-replace");
-        let may_replace =
-            always_replace || says(keys::REPLACE, "enabled") || says(UPDATE_STRATEGY, "fallback-on-replace");
+        let argo = SyncOptions::parse(values(SYNC_OPTIONS));
+        let suspended = says(FLUX_RECONCILE, "disabled") || says(FLUX_SSA, "Ignore");
+        // Argo CD updates these kinds in place, whatever the options.
+        let is_container = object["kind"] == CRD.1 || object["kind"] == NAMESPACE.1;
+        let always_replace = says(UPDATE_STRATEGY, "always-replace") || (argo.force && argo.replace && !is_container);
+        let may_replace = always_replace
+            || argo.force
+            || says(keys::REPLACE, "enabled")
+            || says(UPDATE_STRATEGY, "fallback-on-replace")
+            || says(FLUX_FORCE, "enabled");
+        let is_never_replaced = says(keys::REPLACE, "disabled") || (says(FLUX_FORCE, "disabled") && !may_replace);
         Self {
-            drift_disabled: says(keys::DRIFT, "disabled")
-                || says("helm.toolkit.fluxcd.io/driftDetection", "disabled")
-                || says("kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
-            keep: says(keys::PRUNE, "disabled")
-                || says("helm.sh/resource-policy", "keep")
+            drift_disabled: suspended
+                || says(keys::DRIFT, "disabled")
+                || says("helm.toolkit.fluxcd.io/driftDetection", "disabled"),
+            keep: suspended
+                || says(keys::PRUNE, "disabled")
+                || says(HELM_POLICY, "keep")
                 || says(DELETE_STRATEGY, "orphan")
-                || says("kustomize.toolkit.fluxcd.io/prune", "disabled")
-                || is_kept_by_argo,
+                || says(FLUX_PRUNE, "disabled")
+                || argo.on_prune.min(argo.on_uninstall) == Retention::Always,
             delete_data: says(keys::PRUNE, "enabled"),
-            if_absent: says(keys::APPLY, "IfAbsent") || says(UPDATE_STRATEGY, "skip"),
+            if_absent: suspended
+                || says(keys::APPLY, "IfAbsent")
+                || says(UPDATE_STRATEGY, "skip")
+                || says(FLUX_SSA, "IfNotPresent"),
             always_replace,
-            replace: if says(keys::REPLACE, "disabled") { Some(false) } else { may_replace.then_some(true) },
+            replace: if is_never_replaced { Some(false) } else { may_replace.then_some(true) },
+            suspended,
+            on_prune: argo.on_prune,
+            on_uninstall: argo.on_uninstall,
+            replaces_fields: argo.replace,
+            overrides_kubectl: says(FLUX_SSA, "Override"),
+            merges: says(FLUX_SSA, "Merge"),
+            unvalidated: argo.unvalidated,
+            awaits_kind: argo.awaits_kind,
         }
+    }
+
+    /// Whether the object may be deleted for this cause. A move counts as a prune and as an uninstall.
+    pub fn retention(self, cause: PruneCause) -> Retention {
+        match cause {
+            _ if self.keep => Retention::Always,
+            PruneCause::Prune => self.on_prune,
+            PruneCause::Uninstall => self.on_uninstall,
+            _ => self.on_prune.max(self.on_uninstall),
+        }
+    }
+
+    /// Whether there is a cause for which the object is not deleted.
+    pub fn may_be_kept(self) -> bool {
+        self.retention(PruneCause::Move) != Retention::None
+    }
+
+    /// For a rendered object, whether it is kept whatever the live one says. One that is never updated may lack the
+    /// render's annotations.
+    pub fn is_kept_by_render(self) -> bool {
+        self.keep || (self.if_absent && self.may_be_kept())
     }
 
     /// What the rendered object and the live one ask for together.
@@ -70,6 +131,12 @@ impl Policy {
             if_absent: self.if_absent || live.if_absent,
             replace: self.replace.or(live.replace),
             always_replace: self.always_replace || live.always_replace,
+            suspended: self.suspended || live.suspended,
+            on_prune: self.on_prune.max(live.on_prune),
+            on_uninstall: self.on_uninstall.max(live.on_uninstall),
+            replaces_fields: self.replaces_fields || live.replaces_fields,
+            merges: self.merges || live.merges,
+            ..self
         }
     }
 

@@ -25,6 +25,7 @@ fn decision(facts: &str) -> String {
         other_owner: has("shared").then_some("b"),
         is_claimed: has("claimed"),
         keep: has("keep"),
+        needs_confirmation: has("confirm"),
         delete_data: has("delete-data"),
         needed_by_data: has("needed").then_some("needed"),
         is_older: has("older"),
@@ -70,6 +71,8 @@ fn an_object_is_deleted_only_if_no_rule_keeps_it_and_only_needed_lookups_are_mad
         ("needed delete-data", "Delete [Data, Contents]"),
         ("needed delete-data keep", r#"KeepData("needed") []"#),
         ("keep delete-data", r#"Orphan("it is marked never to be deleted") []"#),
+        ("confirm", r#"hubcap.dev/prune: enabled gives") []"#),
+        ("confirm delete-data", "Delete [Data, Contents]"),
         ("data adopted valid-without", r#"KeepData("data") [Data]"#),
         ("adopted valid-without", "RemoveFields [Data, ValidWithoutApp]"),
         ("adopted extended", "Delete [Data, ValidWithoutApp, AppFields, Contents]"),
@@ -143,13 +146,44 @@ fn each_tools_annotation_or_label_keeps_an_object() {
         ("helm.sh/resource-policy", "keep", ""),
         ("kapp.k14s.io/delete-strategy", "orphan", ""),
         ("kustomize.toolkit.fluxcd.io/prune", "disabled", "enabled"),
-        ("argocd.argoproj.io/sync-options", "Replace=true, Prune=false", "Prune=true"),
-        ("argocd.argoproj.io/sync-options", "Delete=false", "Delete=true"),
-        ("argocd.argoproj.io/sync-options", "Prune=confirm", "PruneLast=true"),
-        ("argocd.argoproj.io/sync-options", "Delete=confirm", "Validate=false"),
+        ("kustomize.toolkit.fluxcd.io/reconcile", "disabled", "enabled"),
+        ("kustomize.toolkit.fluxcd.io/ssa", "Ignore", "IfNotPresent"),
+        ("argocd.argoproj.io/sync-options", "Delete=false, Prune=false", "Prune=true"),
     ] {
         let keeps = |section: &str, value: &str| Policy::of(&json!({"metadata": {section: {name: value}}})).keep;
         assert!(keeps("annotations", keeping) && keeps("labels", keeping) && !keeps("annotations", other), "{name}");
+    }
+}
+
+#[test]
+fn argo_cds_prune_and_delete_each_keep_an_object_for_their_own_cause() {
+    use sync_options::Retention::{Always, None, UntilConfirmed};
+    for (options, expected) in [
+        ("Replace=true, Prune=false", [Always, None, Always]),
+        ("Delete=false", [None, Always, Always]),
+        ("Prune=confirm", [UntilConfirmed, None, UntilConfirmed]),
+        ("Prune=false,Delete=confirm", [Always, UntilConfirmed, Always]),
+        ("Prune=false,Delete=false,SetBy=hubcap", [None; 3]),
+        ("Prune=false,Delete=false,SetBy=hubcap,Prune=false", [Always, None, Always]),
+    ] {
+        let policy = Policy::of(&json!({"metadata": {"annotations": {sync_options::SYNC_OPTIONS: options}}}));
+        let causes = [PruneCause::Prune, PruneCause::Uninstall, PruneCause::Move];
+        assert_eq!(causes.map(|cause| policy.retention(cause)), expected, "{options}");
+    }
+}
+
+#[test]
+fn force_allows_a_replacement_and_with_replace_demands_one() {
+    for (kind, name, value, expected) in [
+        ("Job", sync_options::SYNC_OPTIONS, "Replace=true", (None, false)),
+        ("Job", sync_options::SYNC_OPTIONS, "Force=true", (Some(true), false)),
+        ("Job", sync_options::SYNC_OPTIONS, "Force=true,Replace=true", (Some(true), true)),
+        ("Namespace", sync_options::SYNC_OPTIONS, "Force=true,Replace=true", (Some(true), false)),
+        ("Job", policy::FLUX_FORCE, "Enabled", (Some(true), false)),
+        ("Job", policy::FLUX_FORCE, "Disabled", (Some(false), false)),
+    ] {
+        let policy = Policy::of(&json!({"kind": kind, "metadata": {"annotations": {name: value}}}));
+        assert_eq!((policy.replace, policy.always_replace), expected, "{kind} {value}");
     }
 }
 
