@@ -1458,6 +1458,17 @@ spec:
                             type: string
                           maxItems: 64
                           type: array
+                        storageNamespace:
+                          description: 'The namespace of the release''s Secrets, as
+                            in Flux. Default: where the release was found, else the
+                            release''s namespace.'
+                          pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                          type: string
+                        storeRelease:
+                          description: 'Whether Helm''s release Secrets are written,
+                            so that helm''s commands show the App. Default: true if
+                            a release was taken over, else false.'
+                          type: boolean
                         valuesFrom:
                           description: Values for this step, merged over the App's
                             in order.
@@ -4496,6 +4507,17 @@ spec:
                                     type: string
                                   maxItems: 64
                                   type: array
+                                storageNamespace:
+                                  description: 'The namespace of the release''s Secrets,
+                                    as in Flux. Default: where the release was found,
+                                    else the release''s namespace.'
+                                  type: string
+                                storeRelease:
+                                  description: 'Whether Helm''s release Secrets are
+                                    written, so that helm''s commands show the App.
+                                    Default: true if a release was taken over, else
+                                    false.'
+                                  x-kubernetes-preserve-unknown-fields: true
                                 valuesFrom:
                                   description: Values for this step, merged over the
                                     App's in order.

@@ -8,6 +8,7 @@ mod differential;
 mod faults;
 mod fetch;
 mod harness;
+mod helm_release;
 mod hub;
 mod kapp;
 mod layers;

@@ -106,7 +106,7 @@ impl Case {
 
     #[track_caller]
     pub fn render_with(&self, renderer: &Renderer, spec: impl Document) -> Result<Vec<Manifest>> {
-        block_on(renderer.render(self.plan(spec)?))
+        block_on(renderer.render(self.plan(spec)?)).map(|output| output.manifests)
     }
 
     /// The objects by name, for a whole App's `spec`. The files come from its `fetch`.

@@ -45,6 +45,8 @@ pub enum Reason {
     ApplyFailed,
     /// Another App holds an object with other content.
     OwnershipConflict,
+    /// A Helm release is in the way, or cannot be taken over now.
+    ReleaseConflict,
     /// Another App of the same AppSet already deploys to this cluster and namespace.
     DuplicateTarget,
     /// An object reports that it has failed.

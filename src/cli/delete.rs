@@ -100,6 +100,9 @@ fn has_owner_references(object: &HubObject) -> bool {
 async fn delete(client: &HubClient, chain: &OwnerChain, args: &Args) -> Result<()> {
     let has_switch =
         |object: &&HubObject| args.orphan && !object.is_instance() && object.resource.kind != "AppDefinition";
+    for object in chain.apps_and_appsets().filter(|_| args.orphan) {
+        annotate(client, object, keys::HAND_BACK_ANNOTATION, Some("true")).await?;
+    }
     // The resource that uninstalls is patched first, as a terminating owner may release it at once.
     for object in chain.objects().iter().rev().filter(has_switch) {
         let set = client.set(object, Switch::NoopDelete, true.into()).await;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::helm_release::{self, Takeover};
 use super::prune::action::{PruneContext, find};
 use super::{AdoptedKappApp, Applier, ApplyError, CRD, DataCheck, DeployPlan, DeployTarget, InventoryEntry, JOB};
 use super::{MAX_CONFLICT_RETRIES, NAMESPACE, Options, Planned, Record, Revision, Role, SealingKey};
@@ -15,6 +16,7 @@ use crate::api::{DriftMode, keys::MANAGED_LABEL};
 use crate::cluster::ApiError;
 use crate::error::{Failure, Result};
 use crate::model::{Metadata, ObjectKey, ObjectRef};
+use crate::plan::helm_release::render::ReleaseFacts;
 use crate::plan::prune::{PruneAction, PruneCause, data};
 use crate::{redaction::SecretFields, references::Suppliers};
 
@@ -61,12 +63,17 @@ pub struct DryRunResult {
     pub wanted: Vec<ObjectKey>,
     /// Whether the revision prunes so much that it counts towards an AppSet's `removal.limit`.
     pub is_mass_prune: bool,
+    /// What else would happen, in words.
+    pub notes: Vec<String>,
 }
 
 /// An App's record on one cluster, open for reading.
 pub struct DryRun {
     target: DeployTarget,
     record: Record,
+    /// Whether the key opens the record's revisions.
+    has_key: bool,
+    takeover: Option<Takeover>,
 }
 
 struct DryRunContext<'a> {
@@ -89,7 +96,9 @@ impl DryRun {
             let mut record = Record::read(&target).await?;
             if keys.peek().is_none() || record.uid.is_none() || record.history.run.is_some() {
                 record.inventory.add(recorded.iter().cloned());
-                return Ok(Self { target, record });
+                let has_key = record.history.run.is_some();
+                helm_release::catch_up(&target, &mut record).await?;
+                return Ok(Self { target, record, has_key, takeover: None });
             }
         }
     }
@@ -105,7 +114,7 @@ impl DryRun {
 
     /// Whether the target has a record whose revisions the key does not open.
     pub fn is_sealed(&self) -> bool {
-        self.exists() && self.record.history.run.is_none()
+        self.exists() && !self.has_key
     }
 
     /// Whether a revision has been deployed here in full.
@@ -116,6 +125,10 @@ impl DryRun {
     /// What supplied the values and files of the latest render.
     pub fn suppliers(&self) -> &Suppliers {
         &self.record.history.suppliers
+    }
+
+    pub fn release_facts(&self) -> ReleaseFacts {
+        helm_release::facts(&self.target, &self.record)
     }
 
     /// The latest revision, if it was rendered from `inputs`. The hub would keep it, with any values that a chart
@@ -130,6 +143,10 @@ impl DryRun {
     pub async fn deploy(mut self, revision: &Arc<Revision>, options: &Options) -> Result<DryRunResult> {
         let mut plan = DeployPlan::new(revision, &self.target).await?;
         plan.resume(&self.target, &self.record).await?;
+        if self.record.history.deployed().is_none_or(|deployed| deployed.content != revision.content) {
+            self.takeover = Box::pin(Takeover::find(&self.target, &self.record, &plan)).await?;
+            self.takeover.iter().for_each(|takeover| takeover.enter(&mut self.record));
+        }
         let before = self.record.history.objects_before.unwrap_or(self.record.inventory.deployed());
         let kept_secrets = secret_overwrite::check_kept(&self.target, &plan, &self.record, options).await;
         self.record.inventory.set_desired(plan.all());
@@ -144,6 +161,7 @@ impl DryRun {
 
         let wanted = plan.all().map(|planned| planned.key.clone()).collect();
         let mut prediction = DryRunResult { wanted, ..DryRunResult::default() };
+        prediction.notes.extend(self.takeover.iter().flat_map(|takeover| takeover.notes(&self.target)));
         prediction.take(kept_secrets.map(|()| None))?;
         let (crds, others): (Vec<_>, Vec<_>) = plan.objects.iter().partition(|planned| planned.is(CRD));
         for batch in [crds, others] {
@@ -159,7 +177,10 @@ impl DryRun {
         prediction.is_mass_prune = self.record.inventory.mass_prune(&stale, before).is_some();
         self.prune(PruneCause::Prune, stale, &mut prediction).await?;
 
-        if !context.is_deployed.unwrap_or(self.exists() && prediction.differences.is_empty()) {
+        if !context
+            .is_deployed
+            .unwrap_or(self.exists() && prediction.differences.is_empty() && prediction.notes.is_empty())
+        {
             for when in ["pre", "post"] {
                 let event = format!("{when}-{}", if self.is_installed() { "upgrade" } else { "install" });
                 let runs = |hook: Planned| without_content(&hook.key, Effect::Hook, Some(event.clone()));
@@ -180,7 +201,10 @@ impl DryRun {
         for found in join_limited(refs.iter().map(|object_ref| find(target, object_ref)).collect()).await {
             match found {
                 Ok(None) => {}
-                Ok(Some(found)) => leaving.extend(target.owner.annotation_or_kept_on(&found.live).zip(Some(found))),
+                Ok(Some(mut found)) => {
+                    self.takeover.iter().for_each(|takeover| takeover.pretend(target, &found.key, &mut found.live));
+                    leaving.extend(target.owner.annotation_or_kept_on(&found.live).zip(Some(found)));
+                }
                 Err(failure) => prediction.take(Err(failure))?,
             }
         }
@@ -250,7 +274,13 @@ impl DryRun {
             }
             match applier.predict(live.as_ref()).await {
                 Err(error) if error.is(409) && conflicts < MAX_CONFLICT_RETRIES => conflicts += 1,
-                answer => return Ok(context.interpret(&applier, live, answer).await?.map(|it| it.noting(&warnings))),
+                answer => {
+                    let answer = match (answer, &self.takeover) {
+                        (Ok(applied), Some(takeover)) => Ok(takeover.predict(target, key, applied).await),
+                        (answer, _) => answer,
+                    };
+                    return Ok(context.interpret(&applier, live, answer).await?.map(|it| it.noting(&warnings)));
+                }
             }
         }
     }

@@ -14,6 +14,7 @@ mod dry_run;
 pub(crate) mod fuzz;
 mod gitops_annotations;
 mod health;
+pub mod helm_release;
 mod hooks;
 mod installation;
 mod kapp;

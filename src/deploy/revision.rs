@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
+use super::helm_release::RenderedRelease;
 use super::kapp::annotations::KappAnnotations;
 use super::kapp::config::{self, Config};
 use super::{Options, Policy, Role, SealingKey, apply::controller_fields, gitops_annotations, owner, text};
@@ -35,6 +36,8 @@ pub(super) struct Contents {
     /// Each object's secret fields. Nothing is known of an object that has no entry.
     #[serde(default)]
     secrets: Vec<SecretFields>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<RenderedRelease>,
 }
 
 /// What planning needs of an object, so that the object itself can stay packed.
@@ -64,6 +67,8 @@ pub struct Revision {
     pub(super) config: Config,
     /// The annotations and kapp Config rules that have no effect, in words.
     pub(super) warnings: Vec<String>,
+    /// The `.Release.Revision` of a new render. The history stores it.
+    pub(super) helm_revision: u32,
 }
 
 impl Revision {
@@ -104,8 +109,17 @@ impl Revision {
                            add --dangerous-allow-empty-list-of-resources=true to deploy[0].kapp.rawOptions";
             return Err(Failure::new(Reason::EmptyRender, message));
         }
-        let contents = Contents { placement: options.placement.clone(), helm, patch, configs, objects, secrets };
+        let contents =
+            Contents { placement: options.placement.clone(), helm, patch, configs, objects, secrets, release: None };
         Self::assemble(contents, summaries, key)
+    }
+
+    /// Adds what a chart was rendered as. A release is part of the content, so that new values alone are stored too.
+    pub fn of_chart(mut self, helm_revision: u32, release: Option<RenderedRelease>, key: &SealingKey) -> Result<Self> {
+        if release.is_some() {
+            self = Self::assemble(Contents { release, ..self.contents }, self.summaries, key)?;
+        }
+        Ok(Self { helm_revision, ..self })
     }
 
     fn assemble(mut contents: Contents, mut summaries: Vec<ObjectSummary>, key: &SealingKey) -> Result<Self> {
@@ -133,7 +147,9 @@ impl Revision {
         let documents: Vec<_> = contents.configs.iter().map(|(_, document)| document).collect();
         let settings = serde_json::json!([contents.placement, contents.helm, contents.patch, documents]).to_string();
         let objects = summaries.iter().flat_map(|summary| [&summary.namespace, &summary.content]);
-        Ok(Self { content: key.sign([&settings].into_iter().chain(objects)), contents, summaries, config, warnings })
+        let release = contents.release.as_ref().map(|it| serde_json::to_string(it).expect("a release is plain JSON"));
+        let content = key.sign([&settings].into_iter().chain(objects).chain(&release));
+        Ok(Self { content, contents, summaries, config, warnings, helm_revision: 1 })
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use tokio::time::Instant;
 
 use super::{DeployPlan, DeployTarget, Installation, Planned, Record, StepResult};
-use super::{hooks::Hooks, kapp::takeover, prune::Pruner, prune::action::find, record::storage};
+use super::{helm_release, hooks::Hooks, kapp::takeover, prune::Pruner, prune::action::find, record::storage};
 use crate::{api::AppSpec, error::Result, model::ObjectRef, plan::prune::PruneCause, util::earliest};
 
 pub(super) const PRE_DELETE: &str = "pre-delete";
@@ -124,6 +124,9 @@ impl Uninstall {
         }
         if let Some(adopted_kapp) = &self.record.history.adopted_kapp {
             takeover::delete_record(&self.target, adopted_kapp).await?;
+        }
+        if self.cause != PruneCause::HandOver {
+            helm_release::delete_all(&self.target, &mut self.record).await?;
         }
         self.record.delete(&self.target).await?;
         Ok(StepResult::Done)

@@ -40,6 +40,7 @@ impl ValidApp {
             known: None,
             suppliers: Suppliers::default(),
             upgrade: false,
+            release: Default::default(),
         }
     }
 }

@@ -96,7 +96,8 @@ impl Standalone {
             // Only a chart tells an upgrade from an install.
             if valid.spec.template.iter().any(|step| step.helm_template.is_some()) {
                 let target = location.deploy_target(&app.meta, Some(app), api, key.clone(), Arc::<Reporter>::default());
-                request.upgrade = DryRun::open(target, &[], &[]).await?.is_installed();
+                let record = DryRun::open(target, &[], &[]).await?;
+                (request.upgrade, request.release) = (record.is_installed(), record.release_facts());
             }
         }
         let mut details = RenderDetails::default();

@@ -219,6 +219,11 @@ impl Cached for StoredApp {
 }
 
 impl StoredApp {
+    /// The name of a chart's release, unless its step gives one.
+    pub fn release_name(&self) -> &str {
+        self.member.as_ref().map_or(&self.meta.name, |member| member.release.as_ref().unwrap_or(&member.app_set))
+    }
+
     /// The kubeconfig Secret that its spec names.
     pub fn secret(&self) -> Option<&KubeconfigRef> {
         Some(&self.spec.as_ref().ok()?.cluster.as_ref()?.kubeconfig_secret_ref)

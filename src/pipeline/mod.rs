@@ -4,22 +4,24 @@
 pub mod fuzz;
 mod location;
 pub mod offline_cluster;
+mod release;
 mod request;
 pub mod sealing_key;
 mod sources;
 pub mod target;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use self::release::ChartRelease;
 pub use self::request::{RenderRequest, TargetCluster};
 pub use self::sources::fetch_sources;
 use crate::api::Reason;
 use crate::deploy::{RenderResult, Revision, SealingKey};
 use crate::error::{Failure, Result};
 use crate::fetch::{Fetcher, Network};
-use crate::template::{self, Renderer};
+use crate::template::{self, RenderOutput, Renderer};
 use crate::util::{Digest, Hasher, truncate_middle};
 use crate::{manifest::Manifest, metrics::METRICS, references::References};
 
@@ -54,7 +56,25 @@ pub struct RenderDetails {
 
 /// Fetches the App's sources and reads its values. Unless the target already has the revision of those inputs, it then
 /// runs the templates and checks their output.
-pub async fn render(env: Environment<'_>, request: RenderRequest, details: &mut RenderDetails) -> Result<RenderResult> {
+pub async fn render(
+    env: Environment<'_>,
+    mut request: RenderRequest,
+    details: &mut RenderDetails,
+) -> Result<RenderResult> {
+    loop {
+        match attempt(&env, &request, details).await? {
+            ControlFlow::Break(result) => return Ok(result),
+            ControlFlow::Continue(namespace) => request.release.found_in = Some(namespace),
+        }
+    }
+}
+
+/// `Continue` names the namespace of a release that only the render has led to. That happens at most once.
+async fn attempt(
+    env: &Environment<'_>,
+    request: &RenderRequest,
+    details: &mut RenderDetails,
+) -> Result<ControlFlow<RenderResult, String>> {
     let fetch = fetch_sources(env.fetcher, &request.spec, &env.references, &env.network, env.max_age);
     let mut fetched = METRICS.stage("fetch", Box::pin(fetch)).await?;
     fetched.sources.extend(fetched.dependencies.iter().map(|(name, revision)| format!("{revision} for {name}")));
@@ -62,8 +82,8 @@ pub async fn render(env: Environment<'_>, request: RenderRequest, details: &mut 
     let (source, files) = (truncate_middle(&fetched.sources.join(", "), 500), fetched.files.digest());
     (details.sources, details.checked) = (Some(fetched.sources), Some(fetched.checked));
 
-    let context = request.template_context(env.references.clone(), env.network);
-    let plan = template::prepare(&request.spec, fetched.files, context).await?;
+    let context = request.template_context(env.references.clone(), env.network.clone());
+    let mut plan = template::prepare(&request.spec, fetched.files, context).await?;
     let (helm, suppliers) = (plan.uses_helm(), env.references.suppliers(&request.suppliers)?);
     details.uses_helm = helm;
 
@@ -74,13 +94,26 @@ pub async fn render(env: Environment<'_>, request: RenderRequest, details: &mut 
 
     let mut revision = None;
     if request.known.as_ref() != Some(&inputs) {
-        let manifests = METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
+        let release = Box::pin(ChartRelease::find(request, &inputs)).await?;
+        release.iter().for_each(|release| plan.set_release(release.view));
+        let RenderOutput { mut manifests, chart } =
+            METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
+        if let Some(release) = &release
+            && let Some(namespace) = Box::pin(release.find_elsewhere(request, &manifests)).await?
+        {
+            return Ok(ControlFlow::Continue(namespace));
+        }
         if env.keep_manifests {
             details.manifests.clone_from(&manifests);
         }
-        let (options, key) = (request.options, env.key.clone());
-        let checked = tokio::task::spawn_blocking(move || Revision::new(manifests, helm, &options, &key)).await;
+        let (options, key) = (request.options.clone(), env.key.clone());
+        let check = move || {
+            let number = release.as_ref().map_or(1, |release| release.view.revision);
+            let release = release.and_then(|release| release.into_rendered(chart, &mut manifests));
+            Revision::new(manifests, helm, &options, &key)?.of_chart(number, release, &key)
+        };
+        let checked = tokio::task::spawn_blocking(check).await;
         revision = Some(Arc::new(checked.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))??));
     }
-    Ok(RenderResult { inputs, source, revision, set_revision, suppliers })
+    Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers }))
 }

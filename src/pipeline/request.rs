@@ -8,7 +8,7 @@ use super::{offline_cluster::OfflineCluster, target::LiveCluster};
 use crate::api::{AppSpec, keys};
 use crate::cluster::ClusterClient;
 use crate::deploy::{Options, SealingKey, SetRevision};
-use crate::plan::{appset::instance_variable, cluster::Cluster};
+use crate::plan::{appset::instance_variable, cluster::Cluster, helm_release::render::ReleaseFacts};
 use crate::references::{References, Suppliers};
 use crate::template;
 use crate::util::{Digest, Hasher};
@@ -28,6 +28,7 @@ pub struct RenderRequest {
     pub suppliers: Suppliers,
     /// Whether the App is already installed, which a chart sees as `.Release.IsUpgrade`.
     pub upgrade: bool,
+    pub release: ReleaseFacts,
 }
 
 /// What answers a template's questions about the cluster, such as Helm's `lookup`.
@@ -56,7 +57,7 @@ impl RenderRequest {
             network,
             variables,
             metadata: metadata.unwrap_or_else(|| json!({"name": meta.name, "namespace": meta.namespace, "uid": meta.uid, "labels": meta.labels, "annotations": meta.annotations})),
-            release_name: member.map_or(&meta.name, |member| member.release.as_ref().unwrap_or(&member.app_set)).clone(),
+            release_name: self.app.release_name().into(),
             kubernetes_version,
             target,
             namespace: self.namespace.clone(),

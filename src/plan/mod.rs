@@ -5,6 +5,7 @@ pub mod appset;
 pub mod carvel;
 pub mod cluster;
 pub mod definition;
+pub mod helm_release;
 pub mod owner;
 pub mod prune;
 pub mod removal;

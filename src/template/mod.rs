@@ -35,8 +35,9 @@ use futures::future::BoxFuture;
 use serde_json::{Map, Value};
 
 pub use self::dependencies::missing_dependencies;
+pub use self::helm::declared_releases;
 pub use self::renderer::Renderer;
-pub use self::steps::{RenderPlan, prepare};
+pub use self::steps::{RenderOutput, RenderPlan, prepare};
 use self::stream::{Document, Input};
 pub use self::values::{Destination, read as read_values};
 use self::values::{Layers, exactly_one};

@@ -5,9 +5,9 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
-use super::RenderPlan;
+use super::{RenderOutput, RenderPlan};
 use crate::error::Result;
-use crate::manifest::{Manifest, Weight};
+use crate::manifest::Weight;
 use crate::metrics::{Counted, METRICS};
 use crate::util::Digest;
 
@@ -26,7 +26,7 @@ pub struct Renderer {
 }
 
 struct Finished {
-    result: Result<Vec<Manifest>>,
+    result: Result<RenderOutput>,
     at: Instant,
     bytes: usize,
     _counted: Counted,
@@ -45,7 +45,7 @@ impl Renderer {
     }
 
     /// Renders `plan`. Plans of one hub namespace with the same inputs share a running or recent render.
-    pub async fn render(&self, plan: RenderPlan) -> Result<Vec<Manifest>> {
+    pub async fn render(&self, plan: RenderPlan) -> Result<RenderOutput> {
         let Some(key) = plan.sharing_key().await? else {
             METRICS.looked_up("render", false);
             return Box::pin(plan.run(self.deadline)).await;
@@ -84,8 +84,10 @@ impl Renderer {
 }
 
 impl Finished {
-    fn new(result: Result<Vec<Manifest>>) -> Self {
-        let weights = result.iter().flatten().map(|manifest| Weight::of(&manifest.object));
+    fn new(result: Result<RenderOutput>) -> Self {
+        let objects = result.iter().flat_map(|output| &output.manifests).map(|manifest| &manifest.object);
+        let charts = result.iter().flat_map(|output| &output.chart).flat_map(|it| [&it.chart, &it.config]);
+        let weights = objects.chain(charts).map(Weight::of);
         let bytes = weights.map(|weight| weight.bytes + weight.values * BYTES_PER_VALUE).sum();
         Self { result, at: Instant::now(), bytes, _counted: METRICS.cached("render") }
     }

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::{Context, Document, blocking, failed};
+use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::process::{self, Tool};
 use crate::{error::Result, fetch::Files, manifest::MAX_BYTES};
 
@@ -24,6 +25,9 @@ pub(super) struct Run {
     pub stream: Vec<Document>,
     pub context: Context,
     pub deadline: Duration,
+    pub release: ReleaseView,
+    /// Set by a `helmTemplate` step whose release is stored.
+    pub chart: Option<ChartDescription>,
 }
 
 impl Run {

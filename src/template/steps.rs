@@ -11,6 +11,7 @@ use crate::api::{AppSpec, template::Template};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
 use crate::manifest::Manifest;
+use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::util::{Digest, Hasher};
 
 /// Everything that a render needs.
@@ -22,6 +23,14 @@ pub struct RenderPlan {
     files: Files,
     context: Context,
     dependencies: Dependencies,
+    release: ReleaseView,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RenderOutput {
+    pub manifests: Vec<Manifest>,
+    /// The chart, if its release is stored.
+    pub chart: Option<ChartDescription>,
 }
 
 /// The state that the steps read and update while they are prepared.
@@ -49,6 +58,8 @@ pub(super) struct Dependencies {
     pub sharing_key: Hasher,
     /// Whether the target's APIs belong in the sharing key.
     pub reads_apis: bool,
+    /// Whether `.Release.Revision` does.
+    pub reads_revision: bool,
     pub is_never_shared: bool,
 }
 
@@ -101,7 +112,13 @@ impl RenderPlan {
         if dependencies.reads_any_file {
             dependencies.digest.add(files.digest());
         }
-        Ok(Self { steps, spec: json!([spec.template, spec.values, spec.values_from]), files, context, dependencies })
+        let (spec, release) = (json!([spec.template, spec.values, spec.values_from]), ReleaseView::default());
+        Ok(Self { steps, spec, files, context, dependencies, release })
+    }
+
+    /// Sets what a chart sees as `.Release`. That is not part of the [digest](Self::digest).
+    pub fn set_release(&mut self, release: ReleaseView) {
+        (self.context.upgrade, self.release) = (release.is_upgrade, release);
     }
 
     /// A digest of the inputs whose change requires a new render. It is the same after a restart.
@@ -126,6 +143,10 @@ impl RenderPlan {
         }
         let mut key = self.dependencies.sharing_key.clone();
         key.add(self.digest()).add_json(&self.context.metadata["namespace"]);
+        if self.uses_helm() {
+            let revision = self.dependencies.reads_revision.then_some(self.release.revision);
+            key.add_json(&(self.context.upgrade, self.release.is_stored, revision));
+        }
         // The same values are secret if they come from a Secret, and not if they come from a ConfigMap.
         let secrets: BTreeSet<_> =
             self.context.references.inputs().secret.iter().map(|(text, _)| Digest::of([text]).to_string()).collect();
@@ -136,12 +157,20 @@ impl RenderPlan {
         Ok(Some(key.finish()))
     }
 
-    pub(super) async fn run(self, deadline: Duration) -> Result<Vec<Manifest>> {
+    pub(super) async fn run(self, deadline: Duration) -> Result<RenderOutput> {
         let Context { references, variables, metadata, release_name, namespace, kubernetes_version, .. } =
             &self.context;
-        let spec = json!([self.spec, variables, metadata, release_name, namespace, kubernetes_version]);
+        let spec =
+            json!([self.spec, variables, metadata, release_name, namespace, kubernetes_version, self.release.revision]);
         let (references, files) = (references.clone(), self.files.clone());
-        let mut run = Run { files: self.files, stream: Vec::new(), context: self.context, deadline };
+        let mut run = Run {
+            files: self.files,
+            stream: Vec::new(),
+            context: self.context,
+            deadline,
+            release: self.release,
+            chart: None,
+        };
         let mut outcome = Ok(());
         for (path, step) in self.steps {
             let decrypts = step.decrypts();
@@ -159,7 +188,7 @@ impl RenderPlan {
         blocking(move || {
             outcome.map_err(|(failure, path)| provenance.redact(failure).at(path))?;
             let mut manifests = stream::into_manifests(run.stream).map_err(|failure| provenance.redact(failure))?;
-            provenance.classify(&mut manifests).map(|()| manifests)
+            provenance.classify(&mut manifests).map(|()| RenderOutput { manifests, chart: run.chart })
         })
         .await
     }

@@ -37,18 +37,18 @@ fn sees_its_target(major: u8) {
           one: {{ (lookup "v1" "Secret" .Release.Namespace "there").data.a | b64dec }}
           none: {{ lookup "v1" "Secret" .Release.Namespace "absent" | toJson | quote }}
           listed: {{ range (lookup "v1" "Secret" .Release.Namespace "").items }}{{ dig "metadata" "labels" "a" "" . }}{{ end }}
-          release: {{ .Release.Name }} {{ (lookup "v1" "Namespace" "" .Release.Namespace).metadata.name }} {{ .Release.IsUpgrade }}
+          release: {{ .Release.Name }} {{ (lookup "v1" "Namespace" "" .Release.Namespace).metadata.name }} {{ .Release.Revision }} {{ .Release.IsUpgrade }}
         "#;
     t.app("web", chart(probe, json!({})));
     t.ready("web");
     let version = t.target.send(Method::GET, "/version", None).body["gitVersion"].clone();
     let expected = json!({
         "helm": format!("v{major}"), "version": version, "apis": "true true false false",
-        "one": "found", "none": "{}", "listed": "b", "release": format!("web {} false", t.id),
+        "one": "found", "none": "{}", "listed": "b", "release": format!("web {} 1 false", t.id),
     });
     assert_eq!(t.target.get("ConfigMap", "probe")["data"], expected);
     t.app("web", chart(probe, json!({"changed": true})));
-    t.target.wait("ConfigMap", "probe", |probe| text(&probe["data"]["release"]).ends_with(" true"));
+    t.target.wait("ConfigMap", "probe", |probe| text(&probe["data"]["release"]).ends_with(" 2 true"));
 
     // A chart that asks nothing is rendered without a server.
     let mut plain = chart("{apiVersion: v1, kind: ConfigMap, metadata: {name: '{{ .Values.name }}'}}", json!({}));

@@ -167,6 +167,11 @@ pub struct HelmTemplate {
     /// Whether the chart's `crds/` folder is deployed. Default: true.
     #[serde(rename = "includeCRDs")]
     pub include_crds: Option<bool>,
+    /// Whether Helm's release Secrets are written, so that helm's commands show the App. Default: true if a release was taken over, else false.
+    pub store_release: Option<bool>,
+    /// The namespace of the release's Secrets, as in Flux. Default: where the release was found, else the release's namespace.
+    #[schemars(regex(pattern = DNS_LABEL))]
+    pub storage_namespace: Option<String>,
     /// The Kubernetes version that the chart sees. Default: the target's.
     pub kubernetes_version: Option<Version>,
     /// The APIs that the chart sees. Default: the target's.

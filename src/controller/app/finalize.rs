@@ -70,6 +70,9 @@ impl Finalizing {
         let cluster = resources.cluster_object(app);
         let waiting = match deletion_step(app, &cluster, || resources.has_starting_successor(app), Timestamp::now()) {
             DeletionStep::Skip => return Ok(None),
+            DeletionStep::Orphan if !resources.hand_back(app).await => {
+                Some("waiting for the connection to the cluster".into())
+            }
             DeletionStep::Orphan => return resources.delete_child_set(app).await,
             DeletionStep::Canceled => return Ok(Some(ReconcileState::Paused)),
             DeletionStep::AwaitUnpausedCluster => Some("waiting for its Cluster, which is paused".into()),

@@ -4,6 +4,7 @@ mod appset_dependencies;
 mod context;
 mod dependencies;
 mod finalize;
+mod hand_back;
 mod locations;
 mod locks;
 mod reconcile;

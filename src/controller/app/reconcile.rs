@@ -263,6 +263,7 @@ impl Deploying {
             known: installation.known_inputs(options).map(str::to_owned),
             suppliers: installation.suppliers().clone(),
             upgrade: installation.is_installed(),
+            release: installation.release_facts(),
         };
         self.source.start_if_due(&resources.hub, request);
     }

@@ -202,7 +202,12 @@ impl AppResources {
     }
 
     /// A session on the cluster of `location`: through its own Secret, else through the spec's if that leads there too.
-    fn session_for(&self, app: &StoredApp, location: &Location, moved: bool) -> Result<Option<Arc<Session>>> {
+    pub(super) fn session_for(
+        &self,
+        app: &StoredApp,
+        location: &Location,
+        moved: bool,
+    ) -> Result<Option<Arc<Session>>> {
         let own = self.connections.get(&location.secret).map_or(Ok(None), |connection| connection.session(!moved));
         own.or_else(|failure| {
             // The App's author can edit a recorded location, so one must never lead to the hub's own connection.

@@ -1,6 +1,7 @@
 //! Writing one object by server-side apply, under the rules of ownership, adoption and replacement.
 
 pub(crate) mod adopt;
+pub(crate) mod claim;
 pub(crate) mod controller_fields;
 mod duplicates;
 mod error;

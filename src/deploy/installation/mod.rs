@@ -13,7 +13,7 @@ use super::object_set::{ObjectSet, StepEnd};
 use super::record::history::{History, Rejection};
 use super::uninstall::{POST_DELETE, PRE_DELETE};
 use super::{AdoptedKappApp, DeployPlan, DeployTarget, Options, Record, Revision, StepResult, hooks, secret_overwrite};
-use super::{kapp::takeover, phases::ActiveDeploy, record::storage};
+use super::{helm_release, kapp::takeover, phases::ActiveDeploy, record::storage};
 use crate::api::{GoDuration, Outcome, Reason};
 use crate::cluster::{Inbox, Session};
 use crate::error::{Failure, Result};
@@ -57,6 +57,7 @@ impl Installation {
         record.inventory.add(recorded.iter().cloned());
         // The previous writer may have stored a revision, and stopped before it wrote the index.
         record.has_orphan_parts |= record.uid.is_some();
+        helm_release::resume(&target, &mut record).await?;
         if let Some(earlier) = earlier.filter(|earlier| record.uid.is_none() && earlier.shares_cluster_with(&target)) {
             // The objects outlive a move of the record, and kapp's own record stays behind.
             let inherit = |app: &AdoptedKappApp| Arc::new(AdoptedKappApp { record: None, ..app.clone() });
@@ -142,11 +143,20 @@ impl Installation {
         let result = loop {
             let refusal = self.select(options).await?;
             let Some(active) = &mut self.active else { break refusal.map(StepResult::Failed) };
+            let revision = active.revision.clone();
+            helm_release::sync(&self.target, &mut self.record, &revision, None).await?;
             match active.step(&self.target, options, &mut self.record).await? {
                 (StepEnd::Replan, _) => self.outdated = true,
                 (StepEnd::RecordGone, _) => self.start_over(),
                 (StepEnd::Idle, result) => {
-                    if let Some(result) = self.conclude(result, options).await? {
+                    let concluded = self.conclude(result, options).await?;
+                    let failure = match &concluded {
+                        Some(StepResult::Failed(failure)) => Some(failure.message.clone()),
+                        Some(_) => None,
+                        None => self.record.history.rejected(options).map(|(_, rejection)| rejection.error()),
+                    };
+                    helm_release::sync(&self.target, &mut self.record, &revision, failure.as_deref()).await?;
+                    if let Some(result) = concluded {
                         break Some(refusal.map_or(result, StepResult::Failed));
                     }
                 }
@@ -235,6 +245,9 @@ impl Installation {
             match Box::pin(secret_overwrite::check_kept(target, &plan, record, options)).await {
                 Err(failure) if !failure.is_outage() => return Ok(Some(failure)),
                 checked => checked?,
+            }
+            if let Some(refusal) = helm_release::begin(target, record, &plan).await? {
+                return Ok(Some(refusal));
             }
         }
         self.begin_run(number);
@@ -344,11 +357,11 @@ impl Installation {
         let old = std::mem::take(&mut self.record);
         self.record.inventory.add(old.inventory.refs(|_, _| true));
         self.record.has_orphan_parts = true;
-        let History { mut revisions, last, set_revision, kapp_lookup, adopted_kapp, suppliers, .. } = old.history;
+        let History { mut revisions, last, set_revision, kapp_lookup, adopted_kapp, suppliers, helm, .. } = old.history;
         revisions.retain(|entry| self.in_memory(&entry.content).is_some());
         revisions.iter_mut().for_each(|entry| entry.parts = 0);
         self.record.history =
-            History { revisions, last, set_revision, kapp_lookup, adopted_kapp, suppliers, ..History::default() };
+            History { revisions, last, set_revision, kapp_lookup, adopted_kapp, suppliers, helm, ..History::default() };
         self.stop();
     }
 

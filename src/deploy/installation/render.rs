@@ -5,7 +5,8 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Installation;
-use crate::deploy::{DeployPlan, Options, Revision, SetRevision};
+use crate::deploy::{DeployPlan, Options, Revision, SetRevision, helm_release};
+use crate::plan::helm_release::render::ReleaseFacts;
 use crate::{error::Result, references::Suppliers};
 
 #[derive(Clone)]
@@ -36,10 +37,15 @@ impl Installation {
         &self.record.history.suppliers
     }
 
+    pub fn release_facts(&self) -> ReleaseFacts {
+        helm_release::facts(&self.target, &self.record)
+    }
+
     /// Makes a render the latest revision, unless the render contradicts itself. Nothing is written.
     pub async fn add_revision(&mut self, render: RenderResult) -> Result<()> {
         if let Some(revision) = render.revision.as_ref().filter(|new| self.in_memory(&new.content).is_none()) {
-            DeployPlan::new(revision, &self.target).await?;
+            let plan = DeployPlan::new(revision, &self.target).await?;
+            helm_release::check(&self.target, &self.record, &plan).await?;
             self.in_memory.push(revision.clone());
         }
         let (history, now) = (&mut self.record.history, Timestamp::now());
@@ -47,6 +53,9 @@ impl Installation {
         let known = history.revisions.last().filter(|latest| latest.inputs == render.inputs);
         if let Some(content) = content.or_else(|| known.map(|latest| latest.content.clone())) {
             history.add(&render.inputs, &content, &render.source, now);
+        }
+        if let Some((latest, revision)) = history.revisions.last_mut().zip(render.revision.as_ref()) {
+            latest.helm_revision = Some(revision.helm_revision).filter(|number| *number != 1);
         }
         history.suppliers = render.suppliers;
         let pair = render.set_revision.as_ref().zip(history.set_revision.as_ref());

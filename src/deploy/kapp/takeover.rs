@@ -14,8 +14,8 @@ use super::labels::{APP_LABEL, AdoptedKappApp, IDENTITY, spell};
 use super::{annotations::Role, versions};
 use crate::api::Reason;
 use crate::cluster::{ApiError, Tolerate};
-use crate::deploy::apply::{adopt, preconditions};
-use crate::deploy::{DeployPlan, DeployTarget, KappApp, MAX_CONFLICT_RETRIES, NAMESPACE, OwnerAnnotation, Planned};
+use crate::deploy::apply::{adopt, claim, claim::Transfer};
+use crate::deploy::{DeployPlan, DeployTarget, KappApp, NAMESPACE, Planned};
 use crate::deploy::{REQUESTS_PER_APP, Record};
 use crate::deploy::{managed_fields, record::storage::config_maps, text};
 use crate::error::{Failure, Result};
@@ -24,7 +24,6 @@ use crate::util::truncate_middle;
 
 const RECORD_LABEL: &str = "kapp.k14s.io/is-app";
 const CHANGE_LABEL: &str = "kapp.k14s.io/app-change-app-label";
-const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 /// The namespace's users can write the record's list of namespaces, so its cost is bounded.
 const MAX_NAMESPACES: usize = 100;
 
@@ -285,39 +284,17 @@ async fn conflicting_record(found: &KappRecord, target: &DeployTarget) -> Result
 
 /// Annotates an object and gives kapp's fields to our manager, so that the next apply removes what the render lacks.
 async fn claim(takeover: &Takeover<'_>, key: ObjectKey, member: KappObject) -> Result<()> {
-    let KappObject { resource, mut live, .. } = member;
+    let KappObject { resource, live, .. } = member;
     let (target, label, manager) = (takeover.target, &takeover.found.label, takeover.target.owner.manager());
-    let path = format!("{}?fieldManager={manager}", resource.path(&key.namespace, &key.name));
-    let refused = |error: &ApiError| failed(error, &format!("taking over {key}"));
-    for _ in 0..MAX_CONFLICT_RETRIES {
-        let mut patch = json!({"metadata": preconditions(&live)});
-        if let Some(entries) = adopt::from_kapp(&live, &key, &manager) {
-            patch["metadata"]["managedFields"] = entries.into();
-        }
-        let annotation = target.owner.annotation_on(&live).unwrap_or_else(|| OwnerAnnotation {
-            owner: target.owner.to_string(),
-            member: target.member(),
-            claim: true,
-            adopted: key.group_kind() == NAMESPACE && SYSTEM_NAMESPACES.contains(&key.name.as_str()),
-            ..OwnerAnnotation::default()
-        });
+    let decide = |live: &Value| {
+        let mut patch = claim::patch_of(live, adopt::from_kapp(live, &key, &manager));
+        let annotation = target.owner.annotation_on(live).unwrap_or_else(|| claim::annotation(target, &key));
         target.owner.annotate(&mut patch, &annotation);
-        match target.api.merge(&path, &patch).await {
-            Err(error) if error.is(409) || error.is_not_found() => {}
-            // A retry would not help, and the apply reports the refusal if the object is rendered.
-            Err(error) if takeover.is_deploy && matches!(error.code(), Some(400 | 403 | 422)) => {
-                target.host.event("NotAdopted", format!("{key} may not be changed, so it is not taken over"));
-                return Ok(());
-            }
-            patched => return patched.map(drop).map_err(|error| refused(&error.without_secrets_of([&live]))),
-        }
-        let read = target.api.get(&resource, &key.namespace, &key.name).await.map_err(|error| refused(&error))?;
-        match read.filter(|live| is_member(&key, live, label) && target.owner.others_on(live).is_empty()) {
-            Some(read) => live = read,
-            None => return Ok(()),
-        }
-    }
-    Err(Failure::new(Reason::ApplyFailed, format!("taking over {key}: it keeps changing")))
+        (is_member(&key, live, label) && target.owner.others_on(live).is_empty()).then_some(patch)
+    };
+    let transfer =
+        Transfer { target, resource: &resource, key: &key, manager: &manager, may_be_refused: takeover.is_deploy };
+    transfer.run(live, &decide).await
 }
 
 /// Deletes kapp's record and its history, as kapp does with an app.

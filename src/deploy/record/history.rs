@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::{Outcome, Reason, RevisionStatus};
 use crate::deploy::{AdoptedKappApp, Options, change_set::Changes};
 use crate::error::{Failure, Result};
+use crate::plan::helm_release::HelmHistory;
 use crate::{redaction::Redactor, references::Suppliers, util::whole_seconds};
 
 /// Which revision of its AppSet an App is at, so that siblings can tell whose render is newer.
@@ -51,6 +52,9 @@ pub(crate) struct RevisionEntry {
     /// What [`History::set_revision`] was until a later revision came.
     #[serde(default, rename = "setRevision", skip_serializing_if = "Option::is_none")]
     pub set_revision: Option<Arc<SetRevision>>,
+    /// The `.Release.Revision` that a chart was rendered with, unless that was 1.
+    #[serde(default, rename = "helmRevision", skip_serializing_if = "Option::is_none")]
+    pub helm_revision: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,6 +135,8 @@ pub(crate) struct History {
     pub kapp_lookup: Option<String>,
     #[serde(default, rename = "heritage", skip_serializing_if = "Option::is_none")]
     pub adopted_kapp: Option<Arc<AdoptedKappApp>>,
+    #[serde(default, skip_serializing_if = "HelmHistory::is_empty")]
+    pub helm: HelmHistory,
     /// What supplied the values and files of the latest render.
     #[serde(default, skip_serializing_if = "Suppliers::is_empty")]
     pub suppliers: Suppliers,
@@ -188,6 +194,7 @@ impl History {
             parts: 0,
             rejection: None,
             set_revision: None,
+            helm_revision: None,
         });
         self.last
     }

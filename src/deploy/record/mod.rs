@@ -138,9 +138,10 @@ impl Record {
             Some(history) if genuine => record.history = history,
             unproven => {
                 // None of these can bring an object onto the cluster.
-                let History { last, installed, kapp_lookup, adopted_kapp, .. } = unproven.unwrap_or_default();
+                let History { last, installed, kapp_lookup, adopted_kapp, helm, .. } = unproven.unwrap_or_default();
                 record.history =
                     History { last: last.min(1 << 30), installed, kapp_lookup, adopted_kapp, ..History::default() };
+                record.history.helm.revision = helm.revision.min(1 << 30);
                 (record.has_orphan_parts, record.is_unsigned) = (true, true);
                 record.damage.push(format!("the history in ConfigMap {name} was edited or signed with another key, so earlier revisions are dropped"));
             }

@@ -58,7 +58,7 @@ pub(crate) async fn delete_revision(target: &DeployTarget, number: u32, parts: u
     }
 }
 
-async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+pub(crate) async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))
 }
 

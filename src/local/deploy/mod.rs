@@ -205,6 +205,7 @@ impl LocalApp<'_> {
         let mut request = self.valid.request(&cluster, TargetCluster::Live(target.api.clone()), &target.namespace);
         request.known = installation.known_inputs(&self.valid.options).map(str::to_owned);
         (request.suppliers, request.upgrade) = (installation.suppliers().clone(), installation.is_installed());
+        request.release = installation.release_facts();
         lookup.clear_cache();
         self.standalone.run_pipeline(request, &target.key, Duration::ZERO, &mut RenderDetails::default()).await
     }

@@ -160,6 +160,7 @@ impl ClusterDiff<'_> {
         // No inputs count as known, because only a render finds out which parts of secret fields may be shown.
         let mut request = valid.request(&self.selected.cluster, TargetCluster::Live(api.clone()), &location.namespace);
         (request.suppliers, request.upgrade) = (dry_run.suppliers().clone(), dry_run.is_installed());
+        request.release = dry_run.release_facts();
         let mut details = RenderDetails::default();
         let rendered = self.run.standalone.run_pipeline(request, dry_run.key(), CHECK_ONCE, &mut details).await?;
         let revision = dry_run.stored(&rendered.inputs).await?.map(Arc::new).or(rendered.revision);
@@ -195,6 +196,7 @@ impl ClusterDiff<'_> {
     }
 
     fn add_changes(&self, result: DryRunResult, manifests: &[Manifest], diff: &mut TargetDiff) {
+        diff.notes.extend(result.notes);
         diff.errors.extend(result.failures.into_iter().map(|failure| failure.message));
         for Difference { key, effect, before, after, secrets, note } in result.differences {
             let rendered = manifests.iter().filter(|it| it.object["kind"] == *key.kind && it.object.name() == key.name);

@@ -14,6 +14,7 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
         r"(?-u)\b(rand[A-Z]\w+|uuidv4|gen(PrivateKey|CA|SelfSignedCert|SignedCert)\w*|htpasswd|bcrypt|encryptAES|shuffle)\b",
         r"(?-u)\bCapabilities\b",
         r"(?-u)\bKubeVersion\b|\bCapabilities[^.]",
+        r#"(?-u)\bRevision\b|[."]Release[^.]"#,
     ])
     .expect("the patterns are valid")
 });
@@ -24,6 +25,7 @@ pub(in crate::template) struct ChartInputs {
     pub is_random: bool,
     pub reads_capabilities: bool,
     pub reads_version: bool,
+    pub reads_revision: bool,
     /// `Chart.yaml` has a `kubeVersion`, which can only fail the render.
     pub limits_version: bool,
 }
@@ -36,6 +38,7 @@ impl ChartInputs {
             self.is_random |= found.matched(2);
             self.reads_capabilities |= found.matched(3);
             self.reads_version |= found.matched(4);
+            self.reads_revision |= found.matched(5);
         }
     }
 

@@ -13,6 +13,7 @@ mod integers;
 mod nulls;
 mod options;
 mod output;
+mod release;
 mod schema;
 mod subcharts;
 
@@ -21,6 +22,7 @@ use std::{path::Path, sync::Arc};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+pub use self::release::declared_releases;
 use self::{api_proxy::ApiProxy, integers::IntegerValues, options::HelmOptions};
 pub(super) use self::{chart::Chart, chart_inputs::ChartInputs, discovery::split_api, subcharts::Subcharts};
 use super::run::{files_under, folder_with, sorted_apis};
@@ -78,7 +80,8 @@ impl Helm {
         // Clusters must not share a generated password or the result of a `lookup`.
         dependencies.is_never_shared |= inputs.looks_up || inputs.is_random;
         dependencies.reads_apis |= inputs.reads_capabilities && options.apis.is_none();
-        dependencies.sharing_key.add_json(&(setup.context.upgrade, inputs.limits_version.then_some(&options.version)));
+        dependencies.sharing_key.add_json(&inputs.limits_version.then_some(&options.version));
+        dependencies.reads_revision |= inputs.reads_revision;
         Ok(Self { path, options, values, integers: IntegerValues::new(&spec.integer_values)?, inputs })
     }
 
@@ -104,6 +107,7 @@ impl Helm {
             false => None,
         };
         files.extend(api_proxy.as_ref().map(|api_proxy| ("kubeconfig".into(), api_proxy.kubeconfig().into())));
+        files.extend(release::revision_template(run.release.revision));
         let folder = folder_with(files).await?;
 
         let HelmOptions { name, namespace, version, flags, .. } = &self.options;
@@ -129,7 +133,13 @@ impl Helm {
             return Err(failure.at("lookup"));
         }
         finished?;
-        blocking(move || output::read(&folder.path().join("output"), &self.path)).await
+        let (written, path) = (folder.path().join("output"), self.path.clone());
+        let documents = blocking(move || output::read(&written, &path)).await?;
+        if run.release.is_stored {
+            run.chart = Some(release::describe(run, folder.path(), &self.path, flags, &documents).await?);
+        }
+        // Removing the folder blocks.
+        blocking(move || Ok(folder.close())).await.map(|_| documents)
     }
 
     async fn api_proxy(&self, run: &Run, inputs: ChartInputs) -> Result<ApiProxy> {

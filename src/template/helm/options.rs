@@ -36,17 +36,23 @@ pub(super) struct HelmOptions {
 
 impl HelmOptions {
     pub fn new(spec: &HelmTemplate, context: &Context) -> Result<Self> {
+        let options =
+            Self::with_defaults(spec, &context.release_name, &context.namespace, &context.kubernetes_version)?;
+        Ok(Self { version: complete(&options.version)?, ..options })
+    }
+
+    /// The other arguments count where `spec` gives no release name, namespace or Kubernetes version.
+    pub fn with_defaults(spec: &HelmTemplate, name: &str, namespace: &str, target_version: &str) -> Result<Self> {
         let version = spec.kubernetes_version.as_ref().and_then(|given| given.version.as_ref());
         let mut options = Self {
-            name: spec.name.clone().unwrap_or_else(|| shortened(&context.release_name)),
-            namespace: spec.namespace.as_ref().unwrap_or(&context.namespace).clone(),
-            version: version.unwrap_or(&context.kubernetes_version).clone(),
+            name: spec.name.clone().unwrap_or_else(|| shortened(name)),
+            namespace: spec.namespace.as_deref().unwrap_or(namespace).into(),
+            version: version.map_or(target_version, String::as_str).into(),
             include_crds: spec.include_crds.unwrap_or(true),
             apis: spec.kubernetes_apis.clone().map(|given| given.group_versions).filter(|apis| !apis.is_empty()),
             ..Self::default()
         };
         options.take(&spec.raw_options)?;
-        options.version = complete(&options.version)?;
         Ok(options)
     }
 
