@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["template", "deploy"],
     &["fetch"],
     &["cluster"],
-    &["status_view"],
+    &["status_view", "import"],
     &["plan"],
     &["model"],
     &["expr", "references"],
@@ -137,7 +137,7 @@ fn decisions_do_no_io_and_read_no_clock() {
     let mut found = Vec::new();
     for source in sources() {
         let patterns = match source.module[0].as_str() {
-            "plan" => vec![&io, &clock],
+            "plan" | "import" => vec![&io, &clock],
             "model" | "status_view" | "api" => vec![&io],
             _ => continue,
         };

@@ -15,6 +15,7 @@ mod expr;
 mod fetch;
 #[cfg(test)]
 mod fuzz;
+mod import;
 mod local;
 mod manifest;
 mod metrics;

@@ -3,6 +3,7 @@
 mod clusters;
 mod deploying;
 mod fleets;
+mod import;
 mod owners;
 mod shortcuts;
 mod terminal;

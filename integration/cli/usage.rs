@@ -10,7 +10,7 @@ use crate::{
 fn every_command_has_examples_and_bash_completes_it() {
     let t = Test::prepare();
     let user = User::of(&t);
-    let names = "deploy,render,diff,status,watch,sync,pause,resume,history,rollback,approve,delete,ui,cluster add,cluster list,cluster remove";
+    let names = "deploy,render,diff,import,status,watch,sync,pause,resume,history,rollback,approve,delete,ui,cluster add,cluster list,cluster remove";
     for name in names.split(',') {
         user.ok(&format!("{name} --help")).says(&["Examples:", &format!("hubcap {name}")]);
     }

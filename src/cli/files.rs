@@ -59,6 +59,19 @@ impl FileArgs {
         Ok(documents)
     }
 
+    /// The documents of all files, with Lists flattened. They need not be valid, nor even objects.
+    pub(super) fn read_unchecked(&self) -> Result<Vec<Document>> {
+        let mut documents = Vec::new();
+        for path in self.paths()? {
+            let (file, bytes) = contents(&path)?;
+            for (line, value) in manifest::documents(&bytes, &file)? {
+                let each = items(Vec::new(), value).into_iter();
+                documents.extend(each.map(|(_, value)| Document { file: file.clone(), line, value }));
+            }
+        }
+        Ok(documents)
+    }
+
     /// The files to read, without duplicates. Within a folder, hidden files and folders are left out.
     fn paths(&self) -> Result<Vec<PathBuf>> {
         let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");

@@ -8,6 +8,7 @@ mod deploy;
 mod diff;
 mod files;
 mod hub;
+mod import;
 mod kubeconfig;
 mod local;
 mod log;
@@ -56,6 +57,8 @@ enum Command {
     Render(render::Args),
     /// Show what applying files would change on every cluster
     Diff(diff::Args),
+    /// Print AppSets for the resources of Argo CD, Flux and Cluster API's add-on providers
+    Import(import::Args),
     /// Show what is deployed, and what is wrong
     Status(status::Args),
     /// Follow a deploy, a rollout or an uninstall to its end
@@ -133,6 +136,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Deploy(args) => runtime.block_on(deploy::run(*args)),
         Command::Render(args) => runtime.block_on(render::run(args)),
         Command::Diff(args) => runtime.block_on(diff::run(args)),
+        Command::Import(args) => import::run(&args),
         Command::Status(args) => runtime.block_on(status::run(args)),
         Command::Watch(args) => runtime.block_on(actions::watch(args)),
         Command::Sync(args) => runtime.block_on(actions::sync(args)),

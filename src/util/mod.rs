@@ -10,6 +10,7 @@ pub mod limiter;
 mod merge;
 mod text;
 mod time;
+mod url;
 
 pub use self::backoff::Backoff;
 pub use self::digest::{Digest, Hasher};
@@ -17,4 +18,4 @@ pub use self::glob::matches_pattern;
 pub use self::json::{Segment, for_each_text, walk, walk_mut};
 pub use self::limiter::{Limiter, PerServer, acquire};
 pub use self::time::{earliest, instant_of, now, wait, whole_seconds};
-pub use self::{merge::merge, text::truncate_middle};
+pub use self::{merge::merge, text::truncate_middle, url::url_holds_credentials};

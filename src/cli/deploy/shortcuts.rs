@@ -115,16 +115,10 @@ fn git_url(given: &str) -> Result<String> {
     }
 }
 
-/// Refuses a URL with credentials, which every reader of the App would see. A token often stands in place of the user's name.
+/// Refuses a URL with credentials, which every reader of the App would see.
 fn without_login(url: &str) -> Result<String> {
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    // A password that is not escaped may hold a slash, and then the URL does not parse.
-    let is_parsed = url::Url::parse(url).is_ok();
-    let authority = if is_parsed { rest.split('/').next().unwrap_or_default() } else { rest };
-    let is_ssh_user = |login: &str| scheme.ends_with("ssh") && !login.contains(':');
-    let has_login = authority.rsplit_once('@').is_some_and(|(login, _)| !is_ssh_user(login));
     ensure!(
-        !has_login && !rest.contains('?'),
+        !crate::util::url_holds_credentials(url),
         "the URL holds a login, a token or a query, which everybody who may read the App would see; \
          put the credentials in a Secret, and name that with --source-secret"
     );
