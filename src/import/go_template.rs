@@ -294,7 +294,9 @@ impl<'a> Run<'a> {
             ("not", [value]) => (!is_true(value)?).into(),
             _ if is_known => return Err(format!("the function `{name}` has no equivalent")),
             _ => {
-                return Err(format!("the function `{name}` has no equivalent for what differs from cluster to cluster"));
+                return Err(format!(
+                    "the function `{name}` has no equivalent for what differs from cluster to cluster"
+                ));
             }
         })
     }

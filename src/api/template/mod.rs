@@ -2,6 +2,7 @@
 
 mod decrypt;
 mod dependencies;
+mod kustomize_edit;
 mod values;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-pub use self::{decrypt::*, dependencies::*, values::*};
+pub use self::{decrypt::*, dependencies::*, kustomize_edit::*, values::*};
 use super::{DNS_LABEL, NameRef, Values, fetch::PathsFrom};
 
 /// One template step. It names exactly one engine.
@@ -190,6 +191,12 @@ pub struct Kustomize {
     /// The folder to build. Default: the previous step's output, else the root of the fetched files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// Whether a folder without a kustomization is read with its subfolders. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recurse: Option<bool>,
+    /// Changes to the folder's kustomization, made before it is built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Box<KustomizeEdit>>,
     /// Patches to apply to the result.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]

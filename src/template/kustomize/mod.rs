@@ -4,6 +4,7 @@
 //! kustomization names the local copies.
 
 mod charts;
+mod edit;
 mod references;
 mod remote;
 mod workspace;
@@ -26,6 +27,8 @@ static NEEDS: Memo<Needs> = Memo::new();
 
 pub(super) struct Kustomize {
     input: Input,
+    recurses: bool,
+    edit: Option<Box<template::KustomizeEdit>>,
     patches: Vec<template::Patch>,
     charts: Option<ChartInputs>,
 }
@@ -80,7 +83,13 @@ impl Kustomize {
             // Clusters must not share a generated password.
             dependencies.is_never_shared |= inputs.is_random;
         }
-        Ok(Self { input, patches: spec.patches.clone(), charts })
+        Ok(Self {
+            input,
+            recurses: spec.recurse != Some(false),
+            edit: spec.edit.clone(),
+            patches: spec.patches.clone(),
+            charts,
+        })
     }
 
     pub fn has_charts(&self) -> bool {
@@ -115,12 +124,14 @@ impl Kustomize {
         let (bases, documents) = match &self.input {
             Input::Stream => (Vec::new(), stream),
             Input::Path(path) => {
-                let bases = bases(source, path);
-                let documents = other_documents(source, path, &bases)?;
+                let mut bases = bases(source, path);
+                bases.retain(|base| self.recurses || base == path);
+                let documents = other_documents(source, path, &bases, self.recurses)?;
                 (bases, documents)
             }
         };
-        let workspace = Workspace::new(source, &bases, target).complete()?;
+        let edit::Prepared { source, components, mut top } = edit::prepare(source, &self.input, self.edit.as_deref())?;
+        let workspace = Workspace::new(&source, &[bases.clone(), components].concat(), target).complete()?;
         let flags = workspace.flags();
         references.inputs().unpacked.extend(workspace.chart_texts);
         references.inputs().has_unknown_secrets |= workspace.charts.is_some_and(|inputs| inputs.is_random);
@@ -134,7 +145,8 @@ impl Kustomize {
                 .push(("patched/objects.yml".into(), stream::to_yaml(objects.iter().map(|manifest| &manifest.object))));
             resources.push("objects.yml".into());
         }
-        let top = json!({"resources": resources, "patches": self.patches});
+        top["resources"] = resources.into();
+        edit::apply(&mut top, &template::KustomizeEdit { patches: Some(self.patches), ..Default::default() });
         files.push(("patched/kustomization.yaml".into(), to_yaml(&top).into()));
         Ok(Layout { files, configs, flags })
     }
@@ -161,8 +173,9 @@ fn bases(files: &Files, path: &str) -> Vec<String> {
 }
 
 /// The documents below `path` that are in none of `bases`.
-fn other_documents(files: &Files, path: &str, bases: &[String]) -> Result<Vec<Document>> {
-    let is_other = |name: &str| !bases.iter().any(|base| is_within(name, base));
+fn other_documents(files: &Files, path: &str, bases: &[String], recurses: bool) -> Result<Vec<Document>> {
+    let is_nested = |name: &str| name.get(path.len()..).is_some_and(|rest| rest.trim_start_matches('/').contains('/'));
+    let is_other = |name: &str| (recurses || !is_nested(name)) && !bases.iter().any(|base| is_within(name, base));
     stream::require_read(files, path, |name| !stream::is_hidden(name) && is_other(&join(path, name)))?;
     let (mut documents, mut budget) = (Vec::new(), Budget::default());
     for (name, content) in stream::manifest_files(files, path).filter(|(name, _)| is_other(name)) {
