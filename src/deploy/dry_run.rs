@@ -264,7 +264,10 @@ impl DryRun {
                 warnings: Some(&warnings),
                 ..Applier::new(target, &planned, &resource)
             };
-            let live = live.map_err(|error| applier.classify(&error, None).failure)?;
+            let mut live = live.map_err(|error| applier.classify(&error, None).failure)?;
+            if let Some((takeover, live)) = self.takeover.as_ref().zip(live.as_mut()) {
+                takeover.pretend(target, key, live);
+            }
             if let Some(live) = &live {
                 // The dry run below meets the same error, and explains it.
                 applier = applier.adopting(live).await.unwrap_or(applier);
@@ -275,8 +278,8 @@ impl DryRun {
             match applier.predict(live.as_ref()).await {
                 Err(error) if error.is(409) && conflicts < MAX_CONFLICT_RETRIES => conflicts += 1,
                 answer => {
-                    let answer = match (answer, &self.takeover) {
-                        (Ok(applied), Some(takeover)) => Ok(takeover.predict(target, key, applied).await),
+                    let answer = match (answer, self.takeover.as_ref().zip(live.as_ref())) {
+                        (Ok(applied), Some((takeover, live))) => Ok(takeover.predict(&applier, live, applied).await),
                         (answer, _) => answer,
                     };
                     return Ok(context.interpret(&applier, live, answer).await?.map(|it| it.noting(&warnings)));

@@ -35,7 +35,7 @@ pub(super) fn cut(set: &mut Value, taken: &Value) {
 }
 
 /// The members of `set` that `manifest` has.
-pub(super) fn narrow(set: &Value, manifest: &Value) -> Value {
+pub(crate) fn narrow(set: &Value, manifest: &Value) -> Value {
     let part = |(key, subset): (&String, &Value)| {
         if key == "." {
             return Some((key.clone(), subset.clone()));

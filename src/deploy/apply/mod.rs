@@ -6,7 +6,7 @@ pub(crate) mod controller_fields;
 mod duplicates;
 mod error;
 mod exclusive_fields;
-mod field_set;
+pub(crate) mod field_set;
 mod gitops;
 mod lenient;
 pub(crate) mod managed_fields;

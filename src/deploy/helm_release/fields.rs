@@ -3,10 +3,10 @@
 //! A client-side Helm also holds the fields that the server has defaulted. An upgrade removes only what the last
 //! manifest had, so only those fields become the App's. Defaulting the others again could restart Pods.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::deploy::managed_fields::{is_applied_by, is_leaf, managers, member, metadata_holders, unite};
-use crate::deploy::{owner, text};
+use crate::deploy::managed_fields::{is_applied_by, managers, metadata_holders, unite};
+use crate::deploy::{apply::field_set::narrow, owner, text};
 use crate::plan::helm_release::{HOOK_ANNOTATION, NAME_ANNOTATION};
 
 pub(super) const HELM: &str = "helm";
@@ -19,26 +19,6 @@ pub(super) fn is_helms(entry: &Value, live: &Value) -> bool {
     entry["subresource"].is_null()
         && !owner::is_owner(manager)
         && ([HELM, "helm-controller"].contains(&manager) || markers.any(|marker| marker["manager"] == manager))
-}
-
-/// The members of `set` that `manifest` has.
-fn restrict(set: &Value, manifest: &Value) -> Value {
-    let mut kept = Map::new();
-    for (key, subset) in set.as_object().into_iter().flatten() {
-        let part = if key == "." { Some(json!({})) } else { member(key, manifest).map(|it| restrict(subset, it)) };
-        // An empty set would name the node as a whole.
-        kept.extend(part.filter(|part| is_leaf(subset) || !is_leaf(part)).map(|part| (key.clone(), part)));
-    }
-    kept.into()
-}
-
-/// The fields that Helm holds in `live` and that one of `manifests` has.
-fn from_manifests(live: &Value, manifests: &[Value]) -> Value {
-    let mut set = json!({});
-    for entry in managers(live).filter(|entry| is_helms(entry, live)) {
-        manifests.iter().for_each(|manifest| unite(&mut set, &restrict(&entry["fieldsV1"], manifest)));
-    }
-    set
 }
 
 /// The `managedFields` without the entries that are `from`, and with `set` among what `to` has applied.
@@ -61,36 +41,17 @@ fn moved(live: &Value, from: impl Fn(&Value) -> bool, mut set: Value, to: &str) 
 
 /// The `managedFields` under which `manager` has applied what Helm wrote from `manifests`, if Helm holds anything.
 pub(super) fn from_helm(live: &Value, manifests: &[Value], manager: &str) -> Option<Vec<Value>> {
-    moved(live, |entry| is_helms(entry, live), from_manifests(live, manifests), manager)
+    let mut set = json!({});
+    for entry in managers(live).filter(|entry| is_helms(entry, live)) {
+        manifests.iter().for_each(|manifest| unite(&mut set, &narrow(&entry["fieldsV1"], manifest)));
+    }
+    moved(live, |entry| is_helms(entry, live), set, manager)
 }
 
 /// The `managedFields` under which `to` has applied what `from` has, if `from` has applied anything.
 pub(super) fn renamed(live: &Value, from: &str, to: &str) -> Option<Vec<Value>> {
     let set = managers(live).find(|entry| is_applied_by(entry, from))?["fieldsV1"].clone();
     moved(live, |entry| is_applied_by(entry, from), set, to)
-}
-
-/// `applied`, which is the result of a dry run, without the fields that the apply removes after [`from_helm`].
-pub(super) fn without_dropped(applied: &Value, manifests: &[Value]) -> Value {
-    fn remove(value: &mut Value, dropped: &Value, held: &[&Value]) {
-        for (key, subset) in dropped.as_object().into_iter().flatten() {
-            let held: Vec<_> = held.iter().filter_map(|set| set.get(key)).collect();
-            let Some(part) = member(key, value).cloned() else { continue };
-            match value {
-                Value::Object(map) if held.is_empty() => drop(map.remove(&key[2..])),
-                Value::Object(map) => map.get_mut(&key[2..]).into_iter().for_each(|it| remove(it, subset, &held)),
-                Value::Array(items) if held.is_empty() => items.retain(|item| *item != part),
-                Value::Array(items) => {
-                    items.iter_mut().filter(|it| **it == part).for_each(|it| remove(it, subset, &held))
-                }
-                _ => {}
-            }
-        }
-    }
-    let held: Vec<_> = managers(applied).filter(|it| !is_helms(it, applied)).map(|it| &it["fieldsV1"]).collect();
-    let mut result = applied.clone();
-    remove(&mut result, &from_manifests(applied, manifests), &held);
-    result
 }
 
 #[cfg(test)]
@@ -102,7 +63,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_fields_of_helms_manifest_are_taken_and_dropped() {
+    fn only_the_fields_of_helms_manifest_are_taken() {
         let item = |name: &str| format!(r#"k:{{"name":"{name}"}}"#);
         let manifests = [json!({"spec": {"old": 1, "shared": 1, "items": [{"name": "a"}, {"name": "b"}]}})];
         let named = json!({".": {}, "f:name": {}});
@@ -111,15 +72,10 @@ mod tests {
         let spec = json!({"old": 1, "shared": 1, "default": 1, "items": [{"name": "a", "default": 1}, {"name": "b"}]});
         let other = entry("operator", "Update", json!({"f:shared": {}}));
         for (manager, operation) in [("helm", "Update"), ("helm", "Apply"), ("helm-controller", "Update")] {
-            let mut entries = vec![entry(manager, operation, helms.clone()), other.clone()];
+            let entries = [entry(manager, operation, helms.clone()), other.clone()];
             let taken = json!({"f:old": {}, "f:shared": {}, "f:items": {item("a"): named, item("b"): named}});
             let live = json!({"metadata": {"managedFields": entries}, "spec": spec});
             assert_eq!(from_helm(&live, &manifests, "app").unwrap(), [other.clone(), entry("app", "Apply", taken)]);
-
-            entries.push(entry("app", "Apply", json!({"f:items": {item("a"): named}})));
-            let applied = json!({"metadata": {"managedFields": entries}, "spec": spec});
-            let left = json!({"shared": 1, "default": 1, "items": [{"name": "a", "default": 1}]});
-            assert_eq!(without_dropped(&applied, &manifests)["spec"], left);
         }
     }
 }

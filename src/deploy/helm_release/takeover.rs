@@ -14,6 +14,7 @@ use super::secrets::{self, StoredRevision};
 use super::{RenderedRelease, conflict, fields, writer};
 use crate::api::Reason;
 use crate::deploy::apply::claim::{self, Transfer};
+use crate::deploy::apply::{Applier, field_set::remove_dropped};
 use crate::deploy::prune::action::{LiveObject, find};
 use crate::deploy::record::storage::compute;
 use crate::deploy::{DeployPlan, DeployTarget, NAMESPACE, OwnerAnnotation, Planned, Record, Role};
@@ -213,9 +214,12 @@ impl Takeover {
     }
 
     /// What the server would store after the takeover, where it has answered `applied` to a dry run before it.
-    pub(crate) async fn predict(&self, target: &DeployTarget, key: &ObjectKey, applied: Value) -> Value {
+    /// `live` has been through [`Self::pretend`].
+    pub(crate) async fn predict(&self, applier: &Applier<'_>, live: &Value, applied: Value) -> Value {
+        let (target, key) = (applier.target, &applier.planned.key);
         let Some(member) = self.members.get(key) else { return applied };
-        let reduced = fields::without_dropped(&applied, &member.manifests);
+        let mut reduced = applied.clone();
+        remove_dropped(&mut reduced, live, &applier.desired(Some(live)), &target.owner.manager());
         if reduced == applied {
             return applied;
         }
