@@ -1,6 +1,7 @@
 //! The deploy engine: order, health, drift, ownership, deletion and rollback.
 
 mod applying;
+mod argo_hooks;
 pub mod checks;
 mod clashes;
 mod controller_fields;

@@ -200,6 +200,35 @@ fn a_chart_that_makes_up_a_password_differs_only_when_the_hub_would_render_it_ag
 }
 
 #[test]
+fn the_hooks_of_a_deploy_and_of_an_uninstall_are_listed() {
+    let t = Test::start();
+    let user = User::of(&t);
+    let hook = |name: &str, events: &str| {
+        let annotations = json!({"argocd.argoproj.io/hook": events});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": name, "annotations": annotations}})
+    };
+    let set = |value: &str, namespace: &str| {
+        let hooks = [("post-", "PostSync"), ("pre-", "PreSync"), ("fail-", "SyncFail"), ("bye-", "PreDelete")];
+        let [post, pre, fail, bye] = hooks.map(|(name, events)| hook(name, events));
+        let spec = json!({"clusters": [{"secretRef": {"name": "target"}}], "namespaces": {"names": [namespace]}});
+        resource("AppSet", "web", [config_map("web", value), post, pre, fail, bye], spec)
+    };
+    t.hub.apply(set("1", "$ID"));
+    t.hub.ready("AppSet", "web");
+    user.write("set.yaml", set("1", "$ID"));
+    user.ok("diff -f set.yaml");
+
+    let hooks = |set: Value| {
+        user.write("set.yaml", set);
+        let changes = changes(&user.run("diff -f set.yaml -o json").exits(1));
+        let names = changes.iter().filter_map(|change| change.strip_prefix("target: hook ")?.split('-').next());
+        names.collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(hooks(set("2", "$ID")), "pre post");
+    assert_eq!(hooks(set("1", "$ID-new")), "bye pre post");
+}
+
+#[test]
 fn a_changed_definition_shows_on_the_hubs_instances_and_a_shared_object_stays() {
     let t = Test::start();
     let user = User::of(&t);

@@ -12,6 +12,7 @@ use super::{AdoptedKappApp, Applier, ApplyError, CRD, DataCheck, DeployPlan, Dep
 use super::{MAX_CONFLICT_RETRIES, NAMESPACE, Options, Planned, Record, Revision, Role, SealingKey};
 use super::{apply::Warnings, record::storage, secret_overwrite};
 use super::{hooks, join_limited, kapp::labels::APP_LABEL, managed_fields, owner, phases, prune::passwords};
+use super::{lost_record, record::history::Operation, uninstall};
 use crate::api::{DriftMode, keys::MANAGED_LABEL};
 use crate::cluster::ApiError;
 use crate::error::{Failure, Result};
@@ -122,6 +123,17 @@ impl DryRun {
         self.record.history.installed
     }
 
+    /// Whether `revision`, a render for an install, shows that the App is installed and has only lost its record. The
+    /// App then counts as installed.
+    pub async fn finds_installed(&mut self, revision: &Arc<Revision>) -> Result<bool> {
+        if self.exists() || self.is_installed() || !revision.contents.helm {
+            return Ok(false);
+        }
+        let plan = DeployPlan::new(revision, &self.target).await?;
+        self.record.history.installed = lost_record::is_installed(&self.target, plan.objects.iter().collect()).await?;
+        Ok(self.is_installed())
+    }
+
     /// What supplied the values and files of the latest render.
     pub fn suppliers(&self) -> &Suppliers {
         &self.record.history.suppliers
@@ -147,6 +159,10 @@ impl DryRun {
             self.takeover = Box::pin(Takeover::find(&self.target, &self.record, &plan)).await?;
             self.takeover.iter().for_each(|takeover| takeover.enter(&mut self.record));
         }
+        let is_deployed = self.record.history.deployed().map(|deployed| deployed.content == revision.content);
+        if let Some(run) = self.record.history.run.filter(|_| is_deployed == Some(true)) {
+            plan.name_hooks(run.id, &self.target);
+        }
         let before = self.record.history.objects_before.unwrap_or(self.record.inventory.deployed());
         let kept_secrets = secret_overwrite::check_kept(&self.target, &plan, &self.record, options).await;
         self.record.inventory.set_desired(plan.all());
@@ -154,7 +170,7 @@ impl DryRun {
         let record_namespace = self.target.create_namespace.then(|| self.target.namespace.clone());
         let mut context = DryRunContext {
             options,
-            is_deployed: self.record.history.deployed().map(|deployed| deployed.content == revision.content),
+            is_deployed,
             namespaces: rendered.map(|planned| planned.key.name.clone()).chain(record_namespace).collect(),
             redefined: HashSet::new(),
         };
@@ -181,17 +197,15 @@ impl DryRun {
             .is_deployed
             .unwrap_or(self.exists() && prediction.differences.is_empty() && prediction.notes.is_empty())
         {
-            for when in ["pre", "post"] {
-                let event = format!("{when}-{}", if self.is_installed() { "upgrade" } else { "install" });
-                let runs = |hook: Planned| without_content(&hook.key, Effect::Hook, Some(event.clone()));
-                prediction.differences.extend(hooks::of_event(&plan.hooks, &event).into_iter().map(runs));
-            }
+            let operation = if self.is_installed() { Operation::Upgrade } else { Operation::Install };
+            prediction.add_hooks(hooks::predict(&plan.hooks, &operation.events()));
         }
         Ok(prediction)
     }
 
     pub async fn uninstall(mut self) -> Result<DryRunResult> {
         let mut prediction = DryRunResult::default();
+        prediction.add_hooks(uninstall::predict_hooks(&self.target, &self.record).await?);
         self.prune(PruneCause::Uninstall, self.record.inventory.refs(|_, _| true), &mut prediction).await?;
         Ok(prediction)
     }
@@ -379,6 +393,11 @@ impl DryRunContext<'_> {
 }
 
 impl DryRunResult {
+    fn add_hooks(&mut self, hooks: Vec<(ObjectKey, &str)>) {
+        let runs = hooks.into_iter().map(|(key, event)| without_content(&key, Effect::Hook, Some(event.into())));
+        self.differences.extend(runs);
+    }
+
     /// An outage ends the dry run, since nothing more can be known.
     fn take(&mut self, result: Result<Option<Difference>>) -> Result<()> {
         match result {

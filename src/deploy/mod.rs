@@ -1,7 +1,7 @@
 //! The deploy engine: it brings a revision's objects onto a target cluster, keeps them there, and removes them again.
 //!
 //! An [`Installation`] places a [`Revision`] on its cluster (`resolve`) and lists in the `record` every object that may
-//! exist. It then goes through the `phases`: Helm's `hooks`, applying the `object_set` in `order`, and `prune`.
+//! exist. It then goes through the `phases`: `hooks`, applying the `object_set` in `order`, and `prune`.
 //!
 //! The engine never waits. A step does all that can be done now, and says when to step again. Watches wake the caller
 //! in between. Any step may be dropped halfway and resumed later.
@@ -18,6 +18,7 @@ pub mod helm_release;
 mod hooks;
 mod installation;
 mod kapp;
+mod lost_record;
 mod object_set;
 mod options;
 mod order;

@@ -49,7 +49,7 @@ pub(super) struct Rules {
     pub defines: Option<(String, String)>,
     /// A ServiceAccount's token Secret is deleted unless the account exists.
     is_token: bool,
-    wave: i32,
+    pub wave: i32,
     /// A prune deletes the object after all others, and only once the App's objects are ready.
     pub prune_last: bool,
 }

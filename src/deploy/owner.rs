@@ -106,7 +106,7 @@ pub(super) struct OwnerAnnotation {
     /// The object was applied under `ssa: Override`, so what kubectl adds counts as drift.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overrides: bool,
-    /// The run that a Helm hook belongs to.
+    /// The run that a hook belongs to.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub run: String,
     #[serde(skip_serializing_if = "SecretFields::is_unknown")]

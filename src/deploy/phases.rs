@@ -1,17 +1,18 @@
-//! The deploy of one revision, phase by phase: first hooks, objects, last hooks, pruning.
+//! The deploy of one revision, phase by phase: first hooks, objects with the hooks of their waves, last hooks, pruning.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::{iter::repeat, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::object_set::{ObjectSet, StepEnd};
+use super::hooks::{Hooks, Stage};
+use super::object_set::{ObjectSet, StepEnd, Turn};
+use super::prune::Pruner;
 use super::record::history::{Operation, Phase};
 use super::{DeployTarget, Options, Planned, Record, RemovalDecision, Revision, StepResult};
-use super::{hooks::Hooks, prune::Pruner};
-use crate::api::PendingRemoval;
+use crate::api::{PendingRemoval, Reason};
 use crate::cluster::{Inbox, Subscription};
-use crate::error::Result;
+use crate::error::{Failure, Result};
 use crate::model::{ObjectKey, ObjectRef};
 use crate::plan::prune::{self, PruneCause};
 
@@ -25,26 +26,40 @@ pub(super) struct ActiveDeploy {
     pub held: Option<PendingRemoval>,
     /// The kept data that has been checked. Each object is watched, in case it is deleted or annotated for deletion.
     kept: HashMap<ObjectKey, Option<Subscription>>,
-    /// The versions of versioned objects that are not to be pruned.
+    /// The versions of versioned objects, and the generated names of hooks, that are not to be pruned.
     retained: HashSet<ObjectKey>,
     all_hooks: Vec<Planned>,
-    hooks: Option<Hooks>,
+    hooks: Hooks,
     pruner: Option<Pruner>,
-    /// Whether a step has come past the `Preparing` phase, and so to the objects.
-    is_prepared: bool,
+    /// Whether the objects that change rules delete before the applies are gone.
+    is_way_clear: bool,
 }
 
 impl ActiveDeploy {
     pub(super) fn new(
         number: u32,
         revision: Arc<Revision>,
-        objects: ObjectSet,
+        mut objects: ObjectSet,
         all_hooks: Vec<Planned>,
+        hooks: Hooks,
         retained: HashSet<ObjectKey>,
         warnings: Vec<String>,
     ) -> Self {
-        let (held, kept, hooks, pruner) = (None, HashMap::new(), None, None);
-        Self { number, revision, objects, warnings, held, kept, retained, all_hooks, hooks, pruner, is_prepared: false }
+        objects.set_turns(repeat(Turn::Held));
+        let (held, kept, pruner) = (None, HashMap::new(), None);
+        Self {
+            number,
+            revision,
+            objects,
+            warnings,
+            held,
+            kept,
+            retained,
+            all_hooks,
+            hooks,
+            pruner,
+            is_way_clear: false,
+        }
     }
 
     /// Takes the run as far as it goes now, short of pruning. The result counts only with [`StepEnd::Idle`].
@@ -54,40 +69,56 @@ impl ActiveDeploy {
         options: &Options,
         record: &mut Record,
     ) -> Result<(StepEnd, StepResult)> {
-        let phase = |record: &Record| record.history.run.map_or(Phase::Finished, |run| run.phase);
         let enter = |record: &mut Record, phase| record.history.run.iter_mut().for_each(|run| run.phase = phase);
 
         if phase(record) == Phase::Preparing {
-            match self.prepare(target, record).await? {
-                StepResult::Done => enter(record, Phase::Applying),
+            match self.clear_the_way(target, record).await? {
+                StepResult::Done => {}
                 result => return Ok((StepEnd::Idle, result)),
             }
-            self.pruner = None;
-            if self.hooks.take().is_some_and(|hooks| !hooks.hooks.is_empty()) {
+            let has_hooks = self.hooks.first(Stage::First).is_some();
+            if has_hooks && let Some(unfinished) = self.run_among_objects(Stage::First, target, options, record).await?
+            {
+                return Ok(unfinished);
+            }
+            enter(record, Phase::Applying);
+            if has_hooks {
                 record.save(target).await?;
             }
         }
-        self.is_prepared = true;
+        while let Some(wave) = self.hooks.next_wave(record).filter(|_| phase(record) == Phase::Applying) {
+            if let Some(unfinished) = self.run_among_objects(wave, target, options, record).await? {
+                return Ok(unfinished);
+            }
+        }
+        self.objects.set_turns(repeat(Turn::Now));
         let end = self.objects.step(target, options, record).await?;
         let mut result = self.objects.result(options);
-        if end == StepEnd::Idle && self.objects.is_applied() {
-            if phase(record) == Phase::Applying {
-                enter(record, Phase::Applied);
+        if end != StepEnd::Idle || !self.objects.is_applied() {
+            return Ok((end, result));
+        }
+        if phase(record) == Phase::Applying {
+            enter(record, Phase::Applied);
+        }
+        if phase(record) == Phase::Applied {
+            if result != StepResult::Done && !self.hooks.is_under_way(Stage::Last) {
+                return Ok((end, self.name_waiting_hook(result)));
             }
-            if phase(record) == Phase::Applied && (result == StepResult::Done || self.hooks.is_some()) {
-                result = self.run_hooks("post", target, record).await?;
-                if result == StepResult::Done {
+            match self.hooks.step(Stage::Last, target, &options.checks, record).await? {
+                StepResult::Done => {
                     enter(record, Phase::Finished);
-                    (self.hooks, record.history.installed) = (None, true);
-                    result = self.objects.result(options);
+                    self.hooks.finish(record);
+                    record.history.installed = true;
                 }
+                unfinished => result = unfinished,
             }
         }
         Ok((end, result))
     }
 
-    async fn prepare(&mut self, target: &DeployTarget, record: &mut Record) -> Result<StepResult> {
-        if self.hooks.is_none() && self.pruner.is_none() {
+    /// Deletes the objects that a change rule deletes before the applies.
+    async fn clear_the_way(&mut self, target: &DeployTarget, record: &mut Record) -> Result<StepResult> {
+        if !self.is_way_clear && self.pruner.is_none() {
             let wanted: Vec<_> = self.objects.planned().map(Planned::node).collect();
             let mut pruner = Pruner::before(&wanted, self.stale(record), target).await?;
             if !pruner.is_empty() {
@@ -98,24 +129,61 @@ impl ActiveDeploy {
             }
             self.pruner = Some(pruner);
         }
-        if let (None, Some(pruner)) = (&self.hooks, &mut self.pruner) {
+        if let Some(pruner) = &mut self.pruner {
             match pruner.step(target, record).await? {
-                StepResult::Done => {}
+                StepResult::Done => (self.pruner, self.is_way_clear) = (None, true),
                 result => return Ok(result),
             }
         }
-        self.run_hooks("pre", target, record).await
+        Ok(StepResult::Done)
     }
 
-    async fn run_hooks(&mut self, when: &str, target: &DeployTarget, record: &Record) -> Result<StepResult> {
-        let Some(run) = record.history.run else { return Ok(StepResult::Done) };
-        let operation = match run.operation {
-            Operation::Install => "install",
-            Operation::Upgrade => "upgrade",
-            Operation::Rollback => "rollback",
-        };
-        let new = || Hooks::new(&self.all_hooks, &format!("{when}-{operation}"), run.id);
-        self.hooks.get_or_insert_with(new).step(target).await
+    /// Applies the objects that come before the hooks of `stage`, and runs those hooks. `None` once they have succeeded.
+    async fn run_among_objects(
+        &mut self,
+        stage: Stage,
+        target: &DeployTarget,
+        options: &Options,
+        record: &mut Record,
+    ) -> Result<Option<(StepEnd, StepResult)>> {
+        let is_install = record.history.run.is_some_and(|run| run.operation == Operation::Install);
+        let turns = self.hooks.turns(stage, is_install, &self.objects.planned().collect::<Vec<_>>());
+        self.objects.set_turns(turns);
+        let end = Box::pin(self.objects.step(target, options, record)).await?;
+        if end != StepEnd::Idle || !(self.objects.is_ready_for_hooks(options) || self.hooks.is_under_way(stage)) {
+            return Ok(Some((end, self.objects.result(options))));
+        }
+        let result = self.hooks.step(stage, target, &options.checks, record).await?;
+        Ok((result != StepResult::Done).then_some((end, result)))
+    }
+
+    /// Adds the hook that waits for the objects to their `result`, since their Pods may in turn wait for that hook.
+    fn name_waiting_hook(&self, result: StepResult) -> StepResult {
+        let Some(hook) = self.hooks.first(Stage::Last) else { return result };
+        let hint =
+            |why| format!("{why}; the {hook} runs once the objects are ready, so if they need it, set `wait: false`");
+        match result {
+            StepResult::Waiting(why) => StepResult::Waiting(hint(why)),
+            StepResult::Failed(Failure { reason: Reason::Unhealthy, message }) => {
+                StepResult::Failed(Failure::new(Reason::Unhealthy, hint(message)))
+            }
+            result => result,
+        }
+    }
+
+    /// Runs the hooks for a deploy that `has_failed`. A failure after the deploy has finished has no hooks.
+    pub(super) async fn handle_failure(
+        &mut self,
+        has_failed: bool,
+        target: &DeployTarget,
+        options: &Options,
+        record: &mut Record,
+    ) -> Result<()> {
+        self.hooks.handle_failure(has_failed && phase(record) != Phase::Finished, target, options, record).await
+    }
+
+    pub(super) fn is_handling_failure(&self) -> bool {
+        self.hooks.is_handling_failure()
     }
 
     /// How the objects that the revision no longer has may be removed. `None` while the AppSet holds the prune.
@@ -190,16 +258,19 @@ impl ActiveDeploy {
     /// Makes the next step retry whatever has failed. With `all`, it also checks every other object again.
     pub(super) fn reset_backoff(&mut self, all: bool) {
         self.objects.reset_backoff(all);
-        self.hooks.iter_mut().for_each(|hooks| hooks.requeue_at = None);
+        self.hooks.reset_backoff();
         self.pruner.iter_mut().for_each(|pruner| pruner.requeue_at = None);
     }
 
     /// When to step again if no watch event comes first.
     pub(super) fn requeue_at(&self, options: &Options) -> Option<Instant> {
-        let objects = self.is_prepared.then(|| self.objects.requeue_at(options)).flatten();
-        let hooks = self.hooks.as_ref().and_then(|hooks| hooks.requeue_at);
+        let (objects, hooks) = (self.objects.requeue_at(options), self.hooks.requeue_at());
         [objects, hooks, self.pruner.as_ref().and_then(|pruner| pruner.requeue_at)].into_iter().flatten().min()
     }
+}
+
+fn phase(record: &Record) -> Phase {
+    record.history.run.map_or(Phase::Finished, |run| run.phase)
 }
 
 /// The objects that the record lists and that a revision, whose objects and hooks are `planned`, no longer has.

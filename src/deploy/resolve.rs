@@ -6,13 +6,18 @@ use std::sync::Arc;
 use futures::future::join_all;
 use serde_json::{Value, value::RawValue};
 
+use super::hooks::Hook;
 use super::order::{Change, Graph, Node};
 use super::revision::{ObjectSummary, served_versions, summarize};
 use super::{AdoptedKappApp, DeployTarget, Record, Revision, SealingKey, kapp::config::ObjectRules, kapp::versions};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::model::{ApiResource, ObjectKey};
-use crate::redaction::SecretFields;
+use crate::{redaction::SecretFields, util::Digest};
+
+/// As the API server, hubcap cuts a `generateName` so that the name is also a valid label value.
+const MAX_NAME_PREFIX: usize = 58;
+const NAME_SUFFIX: usize = 5;
 
 #[derive(Clone)]
 pub(super) struct Planned {
@@ -38,6 +43,20 @@ impl Planned {
 
     pub(super) fn is(&self, group_kind: (&str, &str)) -> bool {
         self.key.group_kind() == group_kind
+    }
+
+    /// The position in the revision.
+    pub(super) fn index(&self) -> usize {
+        self.index
+    }
+
+    pub(super) fn hook(&self) -> &Hook {
+        self.revision.summaries[self.index].hook.as_deref().expect("only hooks are run as hooks")
+    }
+
+    /// Whether this is a hook that gets a new name in each run. Until then, its key has the `generateName`.
+    pub(super) fn has_generated_name(&self) -> bool {
+        self.revision.summaries[self.index].name.is_empty()
     }
 
     /// Deploys `object` in place of what was rendered.
@@ -90,6 +109,9 @@ impl Planned {
                 "" => metadata.remove("namespace"),
                 namespace => metadata.insert("namespace".into(), namespace.into()),
             };
+            if self.has_generated_name() {
+                metadata.insert("name".into(), self.key.name.as_str().into());
+            }
         }
         object
     }
@@ -112,13 +134,13 @@ impl Planned {
     }
 }
 
-/// The objects of a revision, with Helm's hooks apart.
+/// The objects of a revision, with its hooks apart.
 pub(super) struct DeployPlan {
     pub revision: Arc<Revision>,
     pub objects: Vec<Planned>,
     pub hooks: Vec<Planned>,
     pub graph: Graph,
-    /// The versions of versioned objects that are not to be pruned.
+    /// The versions of versioned objects, and the generated names of hooks, that are not to be pruned.
     pub retained: HashSet<ObjectKey>,
     pub warnings: Vec<String>,
 }
@@ -130,6 +152,7 @@ impl DeployPlan {
         let (mut objects, mut hooks, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
         for (index, summary) in revision.summaries.iter().enumerate() {
             let ObjectSummary { api_version, kind, name, .. } = summary;
+            let name = summary.hook.as_ref().and_then(|hook| hook.name_prefix.as_ref()).unwrap_or(name);
             let origin = revision.origin(index);
             let invalid = |cause| Failure::new(Reason::InvalidManifest, format!("{origin}: {kind} {name}: {cause}"));
             let resource = resources.get(&(api_version.as_str(), kind.as_str())).cloned();
@@ -167,6 +190,17 @@ impl DeployPlan {
             planned.adopted_kapp.clone_from(&record.history.adopted_kapp);
         }
         Box::pin(versions::number(self, target, record)).await
+    }
+
+    /// Names the hooks that have only a `generateName`. The server does not choose the names, so that the record can
+    /// list them first, and a restarted hub finds them again.
+    pub(super) fn name_hooks(&mut self, run: i64, target: &DeployTarget) {
+        for planned in self.hooks.iter_mut().filter(|planned| planned.has_generated_name()) {
+            let unique = [target.owner.to_string(), target.member(), run.to_string(), planned.index.to_string()];
+            let prefix: String = planned.key.name.chars().take(MAX_NAME_PREFIX).collect();
+            planned.key.name = prefix + &Digest::of(unique).short(NAME_SUFFIX);
+            self.retained.insert(planned.key.clone());
+        }
     }
 
     pub(super) fn order(objects: &[Planned]) -> Result<Graph> {

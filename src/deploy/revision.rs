@@ -25,7 +25,7 @@ const MAX_WARNINGS: usize = 15;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     pub placement: Placement,
-    /// Whether Helm took part in the render, so that hooks run and CRDs are not pruned.
+    /// Whether Helm took part in the render, so that its hooks run and CRDs are not pruned.
     pub helm: bool,
     /// Whether the revision only adds to what is deployed.
     pub patch: bool,
@@ -51,7 +51,7 @@ pub(super) struct ObjectSummary {
     pub policy: Policy,
     pub rules: Rules,
     pub kapp: KappAnnotations,
-    pub hook: Option<Hook>,
+    pub hook: Option<Box<Hook>>,
     /// For a CRD, its kind under each version.
     pub serves: Vec<Arc<ApiResource>>,
     /// Whether the object is a Job that is removed some time after it ends.
@@ -100,7 +100,11 @@ impl Revision {
                 object["metadata"]["annotations"][UPDATE_STRATEGY] = update_strategy.as_str().into();
             }
             let packed = serde_json::value::to_raw_value(&object).map_err(|error| invalid(error.to_string()))?;
-            summaries.push(summarize(object, helm, key).map_err(invalid)?);
+            let summary = summarize(object, helm, key).map_err(invalid)?;
+            if summary.name.is_empty() && summary.hook.is_none() {
+                return Err(invalid("it lacks metadata.name, and generateName is enough only for a hook".into()));
+            }
+            summaries.push(summary);
             objects.push((origin, packed));
             secrets.push(fields);
         }
@@ -130,6 +134,7 @@ impl Revision {
             gitops_annotations::redact(&mut summary.kapp.unsupported, &object, contents.secrets.get(index));
         }
         let (mut config, mut warnings) = (Config::default(), unsupported_annotations(&summaries));
+        warnings.extend(unsupported_hook_values(&contents, &summaries));
         for (origin, document) in &contents.configs {
             let invalid = |error| Failure::new(Reason::InvalidManifest, error).at(origin);
             let unsupported = config.add(document).map_err(invalid)?;
@@ -189,6 +194,22 @@ fn unsupported_annotations(summaries: &[ObjectSummary]) -> Vec<String> {
     users.into_iter().map(warning).collect()
 }
 
+/// A warning for each value of a hook's annotations that is not supported.
+fn unsupported_hook_values(contents: &Contents, summaries: &[ObjectSummary]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (index, summary) in summaries.iter().enumerate() {
+        let Some(hook) = summary.hook.as_ref().filter(|hook| !hook.warnings.is_empty()) else { continue };
+        let mut text = hook.warnings.join("; ");
+        if let Some(fields) = contents.secrets.get(index).filter(|fields| fields.names_any()) {
+            let mut redactor = Redactor::default();
+            redactor.learn(&serde_json::from_str(contents.objects[index].1.get()).unwrap_or_default(), fields);
+            text = redactor.message(&text);
+        }
+        warnings.push(format!("{} {}: {text}", summary.kind, hook.name_prefix.as_ref().unwrap_or(&summary.name)));
+    }
+    warnings
+}
+
 /// Each version that `crd` serves, and its kind under that version.
 pub(super) fn served_versions(crd: &Value) -> impl Iterator<Item = (&Value, ApiResource)> {
     let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
@@ -215,7 +236,7 @@ pub(super) fn summarize(mut object: Value, helm: bool, key: &SealingKey) -> Resu
         name: object.name().into(),
         content: key.sign([object.to_string()]),
         policy,
-        hook: if helm && is_owned && kapp.versioning.is_none() { Hook::of(&object)? } else { None },
+        hook: if is_owned && kapp.versioning.is_none() { Hook::of(&object, helm).map(Box::new) } else { None },
         serves: served.map(|(_, resource)| Arc::new(resource)).collect(),
         expires: object["spec"]["ttlSecondsAfterFinished"].is_number(),
         rules,

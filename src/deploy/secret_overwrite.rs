@@ -14,8 +14,8 @@ use crate::error::{Failure, Result};
 /// Fails if deploying `plan` would lose a value of a Secret that was kept for data that still exists.
 pub async fn check_kept(target: &DeployTarget, plan: &DeployPlan, record: &Record, options: &Options) -> Result<()> {
     let events: &[_] = match record.history.installed {
-        true => &["pre-upgrade", "post-upgrade", "pre-rollback", "post-rollback"],
-        false => &["pre-install", "post-install"],
+        true => &["pre-upgrade", "post-upgrade", "pre-rollback", "post-rollback", "Sync", "SyncFail"],
+        false => &["pre-install", "post-install", "Sync", "SyncFail"],
     };
     let hooks: Vec<_> = events.iter().flat_map(|event| hooks::of_event(&plan.hooks, event)).collect();
     let is_deployed = |key| record.inventory.0.get(key).is_some_and(|it| it.wanted.is_some() && it.applied.is_some());
@@ -67,7 +67,8 @@ fn lost_keys<'a>(applier: &Applier<'_>, live: &'a Value) -> Vec<&'a str> {
 
 /// For a chart whose stored revisions do not open: fails if deploying `plan` would change a Secret or run a hook.
 pub(super) async fn check_lost_key(target: &DeployTarget, plan: &DeployPlan) -> Result<()> {
-    let hook = ["pre-upgrade", "post-upgrade"].iter().find_map(|event| hooks::of_event(&plan.hooks, event).pop());
+    let hook =
+        ["pre-upgrade", "Sync", "post-upgrade"].iter().find_map(|event| hooks::of_event(&plan.hooks, event).pop());
     let mut harm = hook.map(|hook| format!("run the hook {}", hook.key));
     for planned in plan.objects.iter().filter(|planned| planned.is(SECRET)) {
         let (Some(resource), key) = (&planned.resource, &planned.key) else { continue };

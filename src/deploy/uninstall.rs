@@ -4,9 +4,12 @@ use std::{collections::HashSet, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{DeployPlan, DeployTarget, Installation, Planned, Record, StepResult};
-use super::{helm_release, hooks::Hooks, kapp::takeover, prune::Pruner, prune::action::find, record::storage};
-use crate::{api::AppSpec, error::Result, model::ObjectRef, plan::prune::PruneCause, util::earliest};
+use super::hooks::{self, Hooks, Stage};
+use super::{DeployPlan, DeployTarget, Installation, Planned, Record, StepResult, join_limited};
+use super::{helm_release, kapp::takeover, prune::Pruner, prune::action::find, record::storage};
+use crate::model::{Metadata, ObjectKey, ObjectRef};
+use crate::plan::prune::{self, PruneCause};
+use crate::{api::AppSpec, error::Result, util::earliest};
 
 pub(super) const PRE_DELETE: &str = "pre-delete";
 pub(super) const POST_DELETE: &str = "post-delete";
@@ -15,9 +18,8 @@ pub(super) const POST_DELETE: &str = "post-delete";
 pub struct Uninstall {
     target: DeployTarget,
     record: Record,
-    all_hooks: Vec<Planned>,
     redeployed: HashSet<String>,
-    hooks: Option<Hooks>,
+    hooks: Hooks,
     pruner: Option<Pruner>,
     /// Whether every object has been decided on, so that the objects that are still listed as kept do stay.
     is_pruned: bool,
@@ -45,7 +47,7 @@ impl Uninstall {
         }
         record.damage.drain(..).for_each(|damage| target.host.event("RecordDamaged", damage));
         record.inventory.add(recorded.iter().cloned());
-        let mut redeployed = HashSet::new();
+        let (mut redeployed, deployed) = (HashSet::new(), deployed_objects(&record));
         match last {
             // Under another owner the objects have two owner annotations, and the old one goes as from any shared
             // object.
@@ -62,14 +64,15 @@ impl Uninstall {
             _ => {}
         }
 
-        if !record.history.pending_delete_hooks.is_empty() && is_taken_over(&target, &record).await? {
+        if !record.history.pending_delete_hooks.is_empty() && is_taken_over(&target, &deployed, &redeployed).await? {
             // The software goes on running under its other owner, and a delete hook would tear the software down.
             record.history.pending_delete_hooks.clear();
             record.save(&target).await?;
         }
         let cause = if moved { PruneCause::Move } else { PruneCause::Uninstall };
-        let all_hooks = deployed_hooks(&target, &record, same).await?;
-        Ok(Some(Self { target, record, all_hooks, redeployed, hooks: None, pruner: None, is_pruned: false, cause }))
+        let (all_hooks, run) = (deployed_hooks(&target, &record, same).await?, run_id(&record));
+        let hooks = Hooks::new(&all_hooks, &[PRE_DELETE, POST_DELETE], run, &target)?;
+        Ok(Some(Self { target, record, redeployed, hooks, pruner: None, is_pruned: false, cause }))
     }
 
     /// Makes the uninstall only remove owner annotations and run no delete hook, since another App renders the same
@@ -103,18 +106,19 @@ impl Uninstall {
     }
 
     async fn advance(&mut self) -> Result<StepResult> {
-        for event in [PRE_DELETE, POST_DELETE] {
-            if self.record.history.pending_delete_hooks.iter().any(|pending| pending == event) {
-                match self.run_hooks(event).await? {
+        for (event, stage) in [(PRE_DELETE, Stage::PreDelete), (POST_DELETE, Stage::PostDelete)] {
+            if self.is_pending(event) {
+                match self.run_hooks(stage).await? {
                     StepResult::Done => self.record.history.pending_delete_hooks.retain(|pending| pending != event),
                     result => return Ok(result),
                 }
-                (self.hooks, self.pruner) = (None, None);
+                self.record.history.hooks.clear();
                 self.record.save(&self.target).await?;
             }
             // Once the post-delete hooks have begun, the objects are gone and the inventory holds only those hooks.
+            let has_begun = self.is_pending(POST_DELETE) && self.hooks.has_begun(Stage::PostDelete, &self.record);
             let due = self.record.inventory.refs(|_, entry| entry.kept.is_none() || !self.is_pruned);
-            if self.hooks.is_none() && !due.is_empty() {
+            if !has_begun && !due.is_empty() {
                 let pruner = self.pruner.get_or_insert_with(|| Pruner::new(self.cause, due, self.redeployed.clone()));
                 match pruner.step(&self.target, &mut self.record).await? {
                     StepResult::Done => (self.pruner, self.is_pruned) = (None, true),
@@ -133,30 +137,53 @@ impl Uninstall {
     }
 
     pub fn requeue_at(&self) -> Option<Instant> {
-        let hooks = self.hooks.as_ref().and_then(|hooks| hooks.requeue_at);
-        earliest(hooks, self.pruner.as_ref().and_then(|pruner| pruner.requeue_at))
+        earliest(self.hooks.requeue_at(), self.pruner.as_ref().and_then(|pruner| pruner.requeue_at))
     }
 
-    async fn run_hooks(&mut self, event: &str) -> Result<StepResult> {
-        let run = self.record.history.run.map_or(0, |run| run.id);
-        let hooks = self.hooks.get_or_insert_with(|| Hooks::new(&self.all_hooks, event, run));
-        let object = |it: &Planned| ObjectRef { key: it.key.clone(), api_version: it.summary().api_version.clone() };
-        self.record.inventory.add(hooks.hooks.iter().map(object));
+    fn is_pending(&self, event: &str) -> bool {
+        self.record.history.pending_delete_hooks.iter().any(|pending| pending == event)
+    }
+
+    async fn run_hooks(&mut self, stage: Stage) -> Result<StepResult> {
+        self.hooks.begin(stage, &mut self.record);
         self.record.save(&self.target).await?;
-        hooks.step(&self.target).await
+        let result = self.hooks.step(stage, &self.target, &[], &mut self.record).await?;
+        if result != StepResult::Done {
+            self.record.save(&self.target).await?;
+        }
+        Ok(result)
     }
 }
 
-/// Whether another owner has each of the App's objects that exist, as after a rename.
-async fn is_taken_over(target: &DeployTarget, record: &Record) -> Result<bool> {
-    let mut is_any_shared = false;
-    for object in record.inventory.refs(|_, entry| entry.wanted.is_some() && entry.applied.is_some()) {
-        match find(target, &object).await? {
-            Some(found) if target.owner.others_on(&found.live).is_empty() => return Ok(false),
-            found => is_any_shared |= found.is_some(),
+/// The hooks that an uninstall would run now, in order, each with its event.
+pub(super) async fn predict_hooks(target: &DeployTarget, record: &Record) -> Result<Vec<(ObjectKey, &'static str)>> {
+    let pending = &record.history.pending_delete_hooks;
+    if pending.is_empty() || is_taken_over(target, &deployed_objects(record), &HashSet::new()).await? {
+        return Ok(Vec::new());
+    }
+    let all = deployed_hooks(target, record, None).await?;
+    Ok(hooks::predict(&all, &pending.iter().map(String::as_str).collect::<Vec<_>>()))
+}
+
+fn run_id(record: &Record) -> i64 {
+    record.history.run.map_or(0, |run| run.id)
+}
+
+fn deployed_objects(record: &Record) -> Vec<ObjectRef> {
+    record.inventory.refs(|_, entry| entry.wanted.is_some() && entry.applied.is_some())
+}
+
+/// Whether the `deployed` objects go on running: under another owner, as after a rename, or `redeployed` after a move.
+async fn is_taken_over(target: &DeployTarget, deployed: &[ObjectRef], redeployed: &HashSet<String>) -> Result<bool> {
+    let mut existing = Vec::new();
+    for (object, found) in deployed.iter().zip(join_limited(deployed.iter().map(|it| find(target, it)).collect()).await)
+    {
+        if let Some(found) = found? {
+            let is_held = redeployed.contains(found.live.uid()) || !target.owner.others_on(&found.live).is_empty();
+            existing.push((&object.key, is_held));
         }
     }
-    Ok(is_any_shared)
+    Ok(prune::hooks::is_taken_over(&existing))
 }
 
 /// The hooks of the deployed revision, if delete hooks have yet to run. `same` may have that revision in memory.
@@ -175,5 +202,6 @@ async fn deployed_hooks(target: &DeployTarget, record: &Record, same: Option<&In
     };
     let mut plan = DeployPlan::new(&revision, target).await?;
     plan.resume(target, record).await?;
+    plan.name_hooks(run_id(record), target);
     Ok(plan.hooks)
 }

@@ -20,7 +20,12 @@ use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::{redaction::Classification, util::walk_mut};
 
-/// One Kubernetes object, with a string `apiVersion`, `kind` and `metadata.name`.
+/// The annotation that makes an object one of Helm's hooks.
+pub const HELM_HOOK: &str = "helm.sh/hook";
+/// The annotation that makes an object one of Argo CD's hooks.
+pub const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
+
+/// One Kubernetes object, with a string `apiVersion`, `kind` and `metadata.name`. A hook may have only `generateName`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
     /// Where the object was written, such as `config/web.yml, line 12`.
@@ -135,6 +140,8 @@ fn flatten(origin: Arc<str>, mut object: Value, found: &mut Vec<Manifest>) -> Re
     }
     match &object["metadata"]["name"] {
         name if is_text(name) => {}
+        Value::Null | Value::String(_)
+            if is_text(&object["metadata"]["generateName"]) && has_hook_annotation(&object) => {}
         Value::Null | Value::String(_) => return refuse_with_hint(format!("the {kind} lacks metadata.name"), &object),
         other => return refuse(format!("metadata.name of the {kind} is {}: put it in quotes", describe(other))),
     }
@@ -144,6 +151,11 @@ fn flatten(origin: Arc<str>, mut object: Value, found: &mut Vec<Manifest>) -> Re
     drop_nulls(&mut object);
     found.push(Manifest { origin, object, secrets: Classification::default() });
     Ok(())
+}
+
+/// Whether Helm or Argo CD takes `object` for a hook.
+pub fn has_hook_annotation(object: &Value) -> bool {
+    [HELM_HOOK, ARGO_HOOK].iter().any(|key| object["metadata"]["annotations"][*key].is_string())
 }
 
 /// Whether a document is kapp's Config, which configures the deploy and needs no name.

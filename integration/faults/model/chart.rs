@@ -96,7 +96,9 @@ fn templates() -> String {
     let events = format!("{},post-upgrade,pre-delete,post-delete", HOOKS[0].1);
     let passing =
         hook("chart-passing", json!({"helm.sh/hook": events, "helm.sh/hook-delete-policy": "hook-succeeded"}));
-    let lasting = HOOKS.map(|(name, events)| hook(name, json!({"helm.sh/hook": events})));
+    // Without the second annotation, an uninstall leaves these hooks, as Helm does.
+    let lasting =
+        HOOKS.map(|(name, events)| hook(name, json!({"helm.sh/hook": events, "hubcap.dev/prune": "enabled"})));
     let refused = Key::new("ConfigMap", "", "chart-refused").manifest(json!({"data": {"not a key": ""}}));
     let stream = |objects: &[Value]| objects.iter().map(|it| format!("---\n{it}\n")).collect::<String>();
     [

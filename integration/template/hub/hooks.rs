@@ -3,7 +3,11 @@
 use serde_json::{Value, json};
 
 use super::chart;
-use crate::harness::{Test, text};
+use crate::deploy::checks::{first_write, record, says};
+use crate::deploy::objects::{
+    WIDGET, annotated, claim, deployment, finish, job, object, uid, widget, widget_crd, with,
+};
+use crate::harness::{Test, config_map, text};
 
 const MAIN: &str =
     "{apiVersion: v1, kind: ConfigMap, metadata: {name: main}, data: {version: '{{ .Values.version }}'}}";
@@ -16,6 +20,19 @@ fn hook(name: &str, events: &str, weight: i32, delete_policy: &str) -> String {
     let metadata = json!({"name": name, "labels": {"hook": "yes"}, "annotations": annotations});
     let spec = json!({"restartPolicy": "Never", "containers": [{"name": "hook", "image": "hook"}]});
     format!("{:#}", json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+}
+
+fn on(object: Value, events: &str) -> Value {
+    annotated(object, "helm.sh/hook", events)
+}
+
+fn until_succeeded(hook: Value) -> Value {
+    annotated(hook, "helm.sh/hook-delete-policy", "hook-succeeded")
+}
+
+/// How often the hub has created an object whose name starts with `prefix`.
+fn creations(t: &Test, prefix: &str) -> usize {
+    t.target.writes().iter().filter(|write| write.name.starts_with(prefix) && write.code == Some(201)).count()
 }
 
 fn deploy(t: &Test, hooks: &[String], version: u8) {
@@ -100,4 +117,126 @@ fn delete_policies_decide_what_stays_and_a_failed_hook_stops_the_upgrade() {
     assert!(message.contains("pre-upgrade") && message.contains("migrate"), "{message}");
     assert!(t.target.find("Pod", "migrate").is_none_or(|pod| pod["metadata"]["uid"] != failed));
     assert_eq!(t.target.get("ConfigMap", "main")["data"]["version"], "1");
+}
+
+#[test]
+fn a_job_without_time_to_live_counts_by_its_outcome_even_if_the_hub_is_down() {
+    let t = Test::start();
+    let migrate = with(job("migrate", "a"), "spec: {ttlSecondsAfterFinished: 0}");
+    let hooks = [migrate, object("v1", "ServiceAccount", "migrate")];
+    let hooks = hooks.map(|hook| until_succeeded(on(hook, "pre-upgrade")).to_string());
+    deploy(&t, &hooks, 1);
+    t.ready("web");
+
+    deploy(&t, &hooks, 2);
+    says(&t, "web", "Progressing", &["pre-upgrade hook Job $ID/migrate"]);
+    t.controller.kill();
+    finish(&t.target, "migrate", false);
+    t.controller.start();
+    says(&t, "web", "HookFailed", &["Job $ID/migrate", "Failed is True"]);
+    t.target.gone("Job", "migrate");
+    assert_eq!(t.target.find("ServiceAccount", "migrate"), None, "hook-succeeded applies when a later hook fails");
+
+    // A sync retries at once, and the Job has its account again.
+    t.hub.synced("App", "web");
+    says(&t, "web", "Progressing", &["pre-upgrade hook Job $ID/migrate"]);
+    t.target.get("ServiceAccount", "migrate");
+    t.target.delete("Job", "migrate");
+    says(&t, "web", "HookFailed", &["deleted before it was seen to succeed"]);
+    assert_eq!(t.target.get("ConfigMap", "main")["data"]["version"], "1");
+
+    t.hub.synced("App", "web");
+    finish(&t.target, "migrate", true);
+    t.ready("web");
+    t.target.gone("Job", "migrate");
+    let jobs = t.target.writes().into_iter().filter(|write| write.resource == "jobs" && write.code == Some(201));
+    assert_eq!(jobs.count(), 3);
+}
+
+#[test]
+fn install_hooks_follow_the_crds_run_once_and_outlast_an_upgrade_a_lost_record_and_the_uninstall() {
+    let t = Test::start();
+    let mut generated = on(config_map("", "1"), "pre-install,pre-upgrade");
+    generated["metadata"]["name"].take();
+    generated["metadata"]["generateName"] = json!("note-");
+    let templates = [
+        r#"{{ if not (lookup "v1" "Secret" .Release.Namespace "login") }}"#.to_owned(),
+        on(object("v1", "Secret", "login"), "pre-install").to_string(),
+        "{{ end }}".to_owned(),
+        annotated(on(claim("data"), "pre-install"), "helm.sh/hook-delete-policy", "before-hook-creation").to_string(),
+        annotated(on(widget("first", 1), "pre-install,test"), "helm.sh/hook-weight", "soon").to_string(),
+        generated.to_string(),
+        config_map("upgrade", "{{ .Release.IsUpgrade }}").to_string(),
+        MAIN.to_owned(),
+    ];
+    let deploy = |version: u8| {
+        let mut spec = chart(templates.join("\n---\n"), json!({"version": version}));
+        spec["fetch"][0]["inline"]["paths"]["crds/widget.yaml"] = json!(widget_crd().to_string());
+        t.app("web", spec);
+        t.ready("web")
+    };
+    let warnings = deploy(1)["status"]["warnings"].to_string();
+    assert!(warnings.contains("Widget first") && warnings.contains("hook-weight"), "{warnings}");
+    assert!(
+        first_write(&t, "patch", "customresourcedefinitions", "widgets.$ID.example.com")
+            < first_write(&t, "patch", "secrets", "login")
+    );
+    let uids = || {
+        [("Secret", "login"), ("PersistentVolumeClaim", "data"), (WIDGET, "first")]
+            .map(|(kind, name)| uid(&t.target, kind, name))
+    };
+    let installed = uids();
+
+    let lose_record = || {
+        for kind in ["ConfigMap", "Secret"] {
+            record(&t.target, kind).iter().for_each(|name| t.target.delete(kind, name));
+        }
+    };
+    lose_record();
+    t.target.delete("ConfigMap", "main");
+    t.target.present("ConfigMap", "main");
+    t.hub.reconciled("App", "web");
+    assert_eq!((uids(), creations(&t, "note-")), (installed.clone(), 1));
+
+    deploy(2);
+    assert_eq!((uids(), creations(&t, "note-")), (installed.clone(), 2));
+
+    t.controller.kill();
+    lose_record();
+    t.target.delete("ConfigMap", "upgrade");
+    t.controller.start();
+    assert_eq!(t.target.present("ConfigMap", "upgrade")["data"]["value"], "true");
+    t.hub.reconciled("App", "web");
+    t.uninstall("web");
+    assert_eq!((uids(), t.target.find("ConfigMap", "main")), (installed, None));
+}
+
+#[test]
+fn a_job_that_helm_has_left_runs_again_and_the_hook_that_waits_for_pods_is_named() {
+    let t = Test::start();
+    let setup = on(job("setup", "a"), "post-install");
+    let left = t.target.apply(&setup)["metadata"]["uid"].clone();
+    finish(&t.target, "setup", true);
+    let spec = |more: &str| with(chart([setup.clone(), deployment("web", "a")], json!({})), more);
+    t.app("web", spec("timeout: 1s"));
+    says(&t, "web", "Timeout", &["Deployment $ID/web", "post-install hook Job $ID/setup", "wait: false"]);
+
+    t.app("web", spec("wait: false"));
+    t.target.wait("Job", "setup", |job| job["metadata"]["uid"] != left);
+    finish(&t.target, "setup", true);
+    t.ready("web");
+}
+
+#[test]
+fn no_delete_hook_runs_while_another_app_has_the_workloads() {
+    let t = Test::start();
+    let (web, teardown) = (deployment("web", "a"), on(config_map("teardown", "1"), "pre-delete"));
+    t.app("old", with(chart([web.clone(), teardown.clone(), config_map("old", "1")], json!({})), "wait: false"));
+    t.ready("old");
+    t.app("new", with(chart([web, teardown], json!({})), "wait: false"));
+    t.ready("new");
+    t.uninstall("old");
+    assert_eq!(["teardown", "old"].map(|name| t.target.find("ConfigMap", name)), [None, None]);
+    t.uninstall("new");
+    t.target.get("ConfigMap", "teardown");
 }

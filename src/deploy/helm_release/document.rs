@@ -141,16 +141,18 @@ fn manifest_entry(id: &ReleaseId, planned: &Planned) -> Option<String> {
 }
 
 fn hook(planned: &Planned) -> Option<Value> {
-    let object = planned.object();
+    let mut object = planned.object();
+    if planned.has_generated_name() {
+        object["metadata"].as_object_mut()?.remove("name");
+    }
     let list = |text: &str| Vec::from_iter(text.split(',').map(|word| word.trim().to_lowercase()));
-    let weight = object.annotation("helm.sh/hook-weight").and_then(|weight| weight.trim().parse::<i64>().ok());
     Some(json!({
-        "name": planned.key.name,
+        "name": object.name(),
         "kind": planned.key.kind,
         "path": source(planned),
         "manifest": manifest::to_yaml(&object),
         "events": list(object.annotation(HOOK_ANNOTATION)?),
-        "weight": weight.unwrap_or(0),
+        "weight": planned.hook().weight,
         "delete_policies": object.annotation("helm.sh/hook-delete-policy").map(list),
     }))
 }

@@ -10,10 +10,11 @@ use tokio::{sync::Notify, time::Instant};
 
 pub use self::{progress::Progress, render::RenderResult};
 use super::object_set::{ObjectSet, StepEnd};
-use super::record::history::{History, Rejection};
+use super::record::history::{History, Rejection, Run};
 use super::uninstall::{POST_DELETE, PRE_DELETE};
 use super::{AdoptedKappApp, DeployPlan, DeployTarget, Options, Record, Revision, StepResult, hooks, secret_overwrite};
 use super::{helm_release, kapp::takeover, phases::ActiveDeploy, record::storage};
+use super::{hooks::Hooks, hooks::SYNC_FAIL, lost_record};
 use crate::api::{GoDuration, Outcome, Reason};
 use crate::cluster::{Inbox, Session};
 use crate::error::{Failure, Result};
@@ -41,6 +42,8 @@ pub struct Installation {
     checks_digest: Option<Digest>,
     /// The last step was dropped, or failed, halfway.
     interrupted: bool,
+    /// The App has written here before this installation was opened.
+    is_resumed: bool,
 }
 
 impl Installation {
@@ -75,6 +78,7 @@ impl Installation {
             overdue: false,
             checks_digest: None,
             interrupted: false,
+            is_resumed: false,
             target,
             record,
         })
@@ -82,7 +86,7 @@ impl Installation {
 
     /// Says that the App has written here before, so that an interrupted write may have left parts of the record.
     pub fn resume(&mut self) {
-        self.record.has_orphan_parts = true;
+        (self.record.has_orphan_parts, self.is_resumed) = (true, true);
     }
 
     pub fn is_recorded(&self) -> bool {
@@ -147,7 +151,7 @@ impl Installation {
             helm_release::sync(&self.target, &mut self.record, &revision, None).await?;
             match active.step(&self.target, options, &mut self.record).await? {
                 (StepEnd::Replan, _) => self.outdated = true,
-                (StepEnd::RecordGone, _) => self.start_over(),
+                (StepEnd::RecordGone, _) => Box::pin(self.start_over()).await?,
                 (StepEnd::Idle, result) => {
                     let concluded = self.conclude(result, options).await?;
                     let failure = match &concluded {
@@ -250,8 +254,10 @@ impl Installation {
                 return Ok(Some(refusal));
             }
         }
-        self.begin_run(number);
+        let run = self.begin_run(number);
         let (target, record) = (&self.target, &mut self.record);
+        plan.name_hooks(run.id, target);
+        let hooks = Hooks::new(&plan.hooks, &[&run.operation.events()[..], &[SYNC_FAIL]].concat(), run.id, target)?;
         let has_hooks = |event: &&str| !hooks::of_event(&plan.hooks, event).is_empty();
         record.history.pending_delete_hooks =
             [PRE_DELETE, POST_DELETE].into_iter().filter(has_hooks).map(str::to_owned).collect();
@@ -270,13 +276,14 @@ impl Installation {
 
         let previous = self.active.take().map(|active| active.objects);
         let objects = ObjectSet::new(plan.objects, plan.graph, target, &self.inbox, record, previous);
-        self.active = Some(ActiveDeploy::new(number, revision, objects, plan.hooks, plan.retained, plan.warnings));
+        self.active =
+            Some(ActiveDeploy::new(number, revision, objects, plan.hooks, hooks, plan.retained, plan.warnings));
         self.outdated = false;
         Ok(None)
     }
 
     /// Starts or resumes the run of a revision, with the clock of its timeout.
-    fn begin_run(&mut self, number: u32) {
+    fn begin_run(&mut self, number: u32) -> Run {
         let (earlier, record) = (self.record.history.run, &mut self.record);
         let run = record.history.begin(number, Timestamp::now());
         if earlier != Some(run) {
@@ -288,11 +295,12 @@ impl Installation {
         self.overdue = earlier == Some(run)
             && self.active.is_none()
             && record.history.get(number).is_some_and(|entry| entry.outcome == Outcome::Failed);
+        run
     }
 
     /// Applies the timeout, records the outcome and prunes. `None` means that the revision has just been rejected.
     async fn conclude(&mut self, result: StepResult, options: &Options) -> Result<Option<StepResult>> {
-        let Some(active) = &self.active else { return Ok(Some(result)) };
+        let Some(active) = &mut self.active else { return Ok(Some(result)) };
         // The API server takes a moment to use a CRD or role that was just applied, so one refusal proves nothing.
         let (number, is_first_refusal) = (active.number, active.objects.attempts() == 1);
         if active.held.is_some() && !active.objects.is_applied() {
@@ -306,6 +314,10 @@ impl Installation {
             result => result,
         };
         let result = timed(result);
+        let is_final = |failure: &Failure| late || !(is_first_refusal || failure.reason == Reason::OwnershipConflict);
+        let has_failed = matches!(&result, StepResult::Failed(failure) if is_final(failure));
+        active.handle_failure(has_failed, &self.target, options, &mut self.record).await?;
+        let may_reject = has_failed && !active.is_handling_failure();
 
         let history = &mut self.record.history;
         let may_roll_back = history.may_roll_back(options);
@@ -318,7 +330,7 @@ impl Installation {
                 if entry.outcome != Outcome::Healthy && (late || failure.reason != Reason::OwnershipConflict) =>
             {
                 entry.outcome = Outcome::Failed;
-                if may_roll_back && is_latest && (late || !is_first_refusal) {
+                if may_roll_back && is_latest && may_reject {
                     entry.rejection = Some(Rejection::new(options, truncate_middle(&failure.message, 1500)));
                     return Ok(None);
                 }
@@ -352,9 +364,14 @@ impl Installation {
     }
 
     /// Starts a new record after the old one has gone. The inventory stays, since objects in other namespaces may
-    /// remain.
-    fn start_over(&mut self) {
+    /// remain. If only the record has gone, the App is still installed, and its run goes on.
+    async fn start_over(&mut self) -> Result<()> {
+        let is_installed = match self.active.as_ref().filter(|_| self.is_installed()) {
+            Some(active) => lost_record::is_installed(&self.target, active.objects.planned().collect()).await?,
+            None => false,
+        };
         let old = std::mem::take(&mut self.record);
+        let (run, hooks) = (old.history.run, old.history.hooks.clone());
         self.record.inventory.add(old.inventory.refs(|_, _| true));
         self.record.has_orphan_parts = true;
         let History { mut revisions, last, set_revision, kapp_lookup, adopted_kapp, suppliers, helm, .. } = old.history;
@@ -362,7 +379,12 @@ impl Installation {
         revisions.iter_mut().for_each(|entry| entry.parts = 0);
         self.record.history =
             History { revisions, last, set_revision, kapp_lookup, adopted_kapp, suppliers, helm, ..History::default() };
+        if is_installed {
+            let history = &mut self.record.history;
+            (history.installed, history.run, history.hooks) = (true, run, hooks);
+        }
         self.stop();
+        Ok(())
     }
 
     async fn trim(&mut self, options: &Options) -> Result<()> {

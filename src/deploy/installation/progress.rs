@@ -48,7 +48,8 @@ impl Installation {
         let (history, active) = (&self.record.history, self.active.as_ref());
         let revision = active.map(|active| active.number);
         let attempts = active.map_or(0, |active| active.objects.attempts());
-        let is_settled = attempts != 1 && !matches!(result, StepResult::Waiting(_));
+        let is_handling_failure = active.is_some_and(|active| active.is_handling_failure());
+        let is_settled = attempts != 1 && !is_handling_failure && !matches!(result, StepResult::Waiting(_));
         let result = match (history.rejected(options), revision) {
             (Some((number, rejection)), Some(deployed)) => {
                 let state = match result {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Installation;
-use crate::deploy::{DeployPlan, Options, Revision, SetRevision, helm_release};
+use crate::deploy::{DeployPlan, Options, Revision, SetRevision, helm_release, lost_record};
 use crate::plan::helm_release::render::ReleaseFacts;
 use crate::{error::Result, references::Suppliers};
 
@@ -42,10 +42,24 @@ impl Installation {
     }
 
     /// Makes a render the latest revision, unless the render contradicts itself. Nothing is written.
+    ///
+    /// A chart that was rendered for an install is dropped if the App turns out to be installed. There are then no
+    /// [`Self::known_inputs`], so the caller renders again.
     pub async fn add_revision(&mut self, render: RenderResult) -> Result<()> {
         if let Some(revision) = render.revision.as_ref().filter(|new| self.in_memory(&new.content).is_none()) {
             let plan = DeployPlan::new(revision, &self.target).await?;
             helm_release::check(&self.target, &self.record, &plan).await?;
+            // The first deploy of a chart without hooks is spared these reads.
+            let matters = revision.contents.helm && (self.is_resumed || !plan.hooks.is_empty());
+            if matters
+                && !self.is_recorded()
+                && !self.is_installed()
+                && self.record.history.revisions.is_empty()
+                && lost_record::is_installed(&self.target, plan.objects.iter().collect()).await?
+            {
+                self.record.history.installed = true;
+                return Ok(());
+            }
             self.in_memory.push(revision.clone());
         }
         let (history, now) = (&mut self.record.history, Timestamp::now());

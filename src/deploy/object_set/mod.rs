@@ -28,6 +28,19 @@ pub(super) enum StepEnd {
     RecordGone,
 }
 
+/// When an object is applied, relative to the hooks that run next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Turn {
+    /// The hooks need the object, so it is applied whatever else it would wait for, and must be ready.
+    Early,
+    /// The object must be ready before the hooks start.
+    Before,
+    /// The object must be applied before the hooks start, if there are any.
+    Now,
+    /// The object is left alone until the hooks have succeeded.
+    Held,
+}
+
 pub(super) struct ObjectSet {
     items: Box<[TrackedObject]>,
     positions: HashMap<ObjectKey, usize>,
@@ -81,6 +94,19 @@ impl ObjectSet {
                 item.drift = Drift::default();
             }
         }
+    }
+
+    /// `turns` is in the order of [`Self::planned`].
+    pub(super) fn set_turns(&mut self, turns: impl IntoIterator<Item = Turn>) {
+        self.items.iter_mut().zip(turns).for_each(|(item, turn)| item.turn = turn);
+    }
+
+    pub(super) fn is_ready_for_hooks(&self, options: &Options) -> bool {
+        self.items.iter().all(|item| match item.turn {
+            Turn::Early | Turn::Before => item.gate(options) == Gate::Passed,
+            Turn::Now => item.task != Some(Task::Deploy),
+            Turn::Held => true,
+        })
     }
 
     /// Does all that can be done now. Only an outage is returned as an error. Any other error is kept with its object.
@@ -161,11 +187,19 @@ impl ObjectSet {
     /// For each object, whether it has a task that nothing but time holds back.
     fn unblocked(&self, options: &Options) -> Vec<bool> {
         if self.is_applied() {
-            return self.items.iter().map(|item| item.task.is_some()).collect();
+            return self.items.iter().map(|item| item.task.is_some() && item.turn != Turn::Held).collect();
         }
-        let open = self.graph.open(&self.items.iter().map(|item| item.gate(options)).collect::<Vec<_>>());
-        let items = self.items.iter().zip(open);
-        items.map(|(item, open)| item.task.is_some_and(|task| open || task == Task::Check)).collect()
+        let gate = |item: &TrackedObject| match item.gate(options) {
+            Gate::Pending if item.turn == Turn::Held => Gate::Stuck,
+            gate => gate,
+        };
+        let open = self.graph.open(&self.items.iter().map(gate).collect::<Vec<_>>());
+        let is_unblocked = |(item, open): (&TrackedObject, bool)| match item.turn {
+            Turn::Early => item.task.is_some(),
+            Turn::Before | Turn::Now => item.task.is_some_and(|task| open || task == Task::Check),
+            Turn::Held => false,
+        };
+        self.items.iter().zip(open).map(is_unblocked).collect()
     }
 
     /// The syncs of the earliest stage that has any due.
@@ -195,7 +229,7 @@ impl ObjectSet {
 
     pub(super) fn result(&self, options: &Options) -> StepResult {
         let (mut failures, mut waits, mut blocked) = (Vec::new(), Vec::new(), Vec::new());
-        for item in &self.items {
+        for item in self.items.iter().filter(|item| item.turn != Turn::Held) {
             let key = &item.planned.key;
             match (&item.retry, &item.health) {
                 (Some(retry), _) if retry.error.is_transient => waits.push(retry.error.failure.message.clone()),

@@ -9,7 +9,7 @@ use crate::api::{DriftMode, keys::MANAGED_LABEL};
 use crate::cluster::{Observation, Subscription};
 use crate::deploy::apply::sync_object::{SyncOutcome, Synced, Task, fingerprint};
 use crate::deploy::{ApplyError, CRD, DeployTarget, Health, InventoryEntry, JOB, Options, Planned, Policy, health};
-use crate::deploy::{drift::Drift, order::Gate};
+use crate::deploy::{drift::Drift, object_set::Turn, order::Gate};
 use crate::{metrics::METRICS, model::Metadata, util::Backoff};
 
 /// How often an unready object is read when it lacks the label that watches filter on.
@@ -41,6 +41,7 @@ pub(super) struct TrackedObject {
     pub seen: Option<ObservedState>,
     pub drift: Drift,
     pub interrupted: bool,
+    pub turn: Turn,
 }
 
 impl TrackedObject {
@@ -56,6 +57,7 @@ impl TrackedObject {
             seen: None,
             drift: Drift::default(),
             interrupted: false,
+            turn: Turn::Now,
         }
     }
 

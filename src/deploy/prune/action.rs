@@ -13,6 +13,7 @@ use crate::deploy::resolve::is_addressable;
 use crate::deploy::{DeployTarget, InventoryEntry, NAMESPACE, OwnerAnnotation, Policy, managed_fields};
 use crate::deploy::{apply::preconditions, kapp::labels::APP_LABEL};
 use crate::error::Result;
+use crate::manifest::HELM_HOOK;
 use crate::model::{ApiResource, Metadata, ObjectKey, ObjectRef};
 use crate::plan::prune::{self, AppFields, Lookup, Lookups, PruneAction, PruneCause, PruneInputs};
 use crate::plan::prune::{
@@ -50,6 +51,9 @@ impl<'a> PruneContext<'a> {
     ) -> Result<PruneAction> {
         let (owner, live, policy) = (&self.target.owner, &found.live, Policy::of(&found.live));
         let others = owner.others_on(live);
+        // A hook may have the name of an ordinary object. A kept annotation does not say how the object was written.
+        let is_ordinary = entry.wanted.is_some() && entry.applied == entry.wanted;
+        let has_run = !annotation.run.is_empty() || owner.annotation_on(live).is_none();
         let inputs = PruneInputs {
             cause: self.cause,
             is_namespace: found.key.group_kind() == NAMESPACE,
@@ -59,6 +63,8 @@ impl<'a> PruneContext<'a> {
             keep: entry.keep || policy.retention(self.cause) == Retention::Always,
             needs_confirmation: policy.retention(self.cause) == Retention::UntilConfirmed,
             delete_data: policy.delete_data,
+            app_deletes_data: self.target.delete_data,
+            is_helm_hook: has_run && !is_ordinary && live.annotation(HELM_HOOK).is_some(),
             needed_by_data: entry.needed.as_deref(),
             is_older: is_older(live, self.record_created),
             may_be_adopted: predates(live, preexisting::foreign(live), self.record_created)

@@ -1,12 +1,12 @@
 //! The revisions of one installation, and which of them should be deployed. No I/O.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Outcome, Reason, RevisionStatus};
-use crate::deploy::{AdoptedKappApp, Options, change_set::Changes};
+use crate::deploy::{AdoptedKappApp, Options, change_set::Changes, hooks::HookState};
 use crate::error::{Failure, Result};
 use crate::plan::helm_release::HelmHistory;
 use crate::{redaction::Redactor, references::Suppliers, util::whole_seconds};
@@ -128,6 +128,9 @@ pub(crate) struct History {
     /// Which of the deployed revision's delete hooks have yet to run.
     #[serde(default, rename = "farewells", skip_serializing_if = "Vec::is_empty")]
     pub pending_delete_hooks: Vec<String>,
+    /// How far each hook of an unfinished run or uninstall has come, by its event and its position in the revision.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hooks: BTreeMap<String, HookState>,
     #[serde(default, rename = "stamp", skip_serializing_if = "Option::is_none")]
     pub set_revision: Option<Arc<SetRevision>>,
     /// Set once kapp's record has been looked for: the name that the App gave for it, or empty.
@@ -238,6 +241,7 @@ impl History {
         };
         let id = now.as_millisecond().max(self.run.map_or(0, |run| run.id + 1));
         (self.changes, self.kept_elsewhere) = (Changes::default(), Vec::new());
+        self.hooks.clear();
         *self.run.insert(Run { id, revision, operation, phase: Phase::Preparing })
     }
 

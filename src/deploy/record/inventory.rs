@@ -73,7 +73,10 @@ impl Inventory {
             let entry = self.0.entry(planned.key.clone()).or_default();
             entry.api_version.clone_from(&planned.summary().api_version);
             (entry.keep, entry.kept, entry.needed) = (planned.summary().policy.is_kept_by_render(), None, None);
-            entry.wanted.get_or_insert_with(|| planned.summary().content.clone());
+            // Two Apps that render the same objects must want the same names.
+            if !planned.has_generated_name() {
+                entry.wanted.get_or_insert_with(|| planned.summary().content.clone());
+            }
         }
         passwords::record_rendered_uses(self, &known);
     }

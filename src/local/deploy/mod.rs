@@ -166,12 +166,12 @@ impl LocalApp<'_> {
         let period = if spec.sync_period.is_some() { spec.sync_period() } else { WATCH_PERIOD };
         let (mut due, mut last_inputs) = (options.pinned.is_none().then(Instant::now), None);
         loop {
-            let mut uses_stored_revision = false;
+            let mut has_rendered = false;
             if due.take_if(|due| *due <= Instant::now()).is_some() {
                 let rendered = self.render(&target, &installation).await?;
                 let started = format!("deploying to {}, from {}", self.describe_location(), rendered.source);
                 let is_new = last_inputs.replace(rendered.inputs.clone()).as_ref() != Some(&rendered.inputs);
-                uses_stored_revision = rendered.revision.is_none();
+                has_rendered = true;
                 installation.add_revision(rendered).await?;
                 if is_new {
                     self.reporter.report(DeployEvent::Started, &started);
@@ -179,8 +179,8 @@ impl LocalApp<'_> {
                 due = watch.then(|| Instant::now() + period);
             }
             let progress = installation.step(options).await?;
-            if uses_stored_revision && installation.known_inputs(options).is_none() {
-                // The stored revision could not be decrypted, so it is rendered again.
+            if has_rendered && installation.known_inputs(options).is_none() {
+                // The stored revision could not be decrypted, or the render was dropped, so the App is rendered again.
                 due = Some(Instant::now());
                 continue;
             }

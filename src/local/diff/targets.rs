@@ -16,6 +16,7 @@ use crate::manifest::Manifest;
 use crate::model::{Location, Metadata, ObjectKey, StoredApp};
 use crate::pipeline::{RenderDetails, TargetCluster};
 use crate::plan::cluster::ClusterKey;
+use crate::plan::prune::hooks::is_taken_over;
 use crate::plan::removal_preview::{Losses, reason_to_keep};
 use crate::{api::Reason, cluster::ClusterClient};
 
@@ -117,6 +118,11 @@ impl ClusterDiff<'_> {
             let desired = self.state.desired_objects.lock();
             let is_desired = |key: &ObjectKey| desired.contains(&(session.identity().to_owned(), key.clone()));
             for diff in &mut diffs {
+                let leaving = diff.changes.iter().filter(|change| change.effect >= Effect::Delete);
+                let leaving: Vec<_> = leaving.map(|change| (&change.key, is_desired(&change.key))).collect();
+                if diff.presence == Presence::Removed && is_taken_over(&leaving) {
+                    diff.changes.retain(|change| change.effect != Effect::Hook);
+                }
                 diff.changes.retain(|change| change.effect < Effect::Delete || !is_desired(&change.key));
             }
         }
@@ -156,13 +162,19 @@ impl ClusterDiff<'_> {
     }
 
     async fn dry_run_deploy(&self, valid: &ValidApp, location: &Location, diff: &mut TargetDiff) -> Result<()> {
-        let (dry_run, api) = self.open(&valid.app, location).await?;
-        // No inputs count as known, because only a render finds out which parts of secret fields may be shown.
-        let mut request = valid.request(&self.selected.cluster, TargetCluster::Live(api.clone()), &location.namespace);
-        (request.suppliers, request.upgrade) = (dry_run.suppliers().clone(), dry_run.is_installed());
-        request.release = dry_run.release_facts();
-        let mut details = RenderDetails::default();
-        let rendered = self.run.standalone.run_pipeline(request, dry_run.key(), CHECK_ONCE, &mut details).await?;
+        let (mut dry_run, api) = self.open(&valid.app, location).await?;
+        let (rendered, details) = loop {
+            // No inputs count as known, because only a render finds out which parts of secret fields may be shown.
+            let mut request =
+                valid.request(&self.selected.cluster, TargetCluster::Live(api.clone()), &location.namespace);
+            (request.suppliers, request.upgrade) = (dry_run.suppliers().clone(), dry_run.is_installed());
+            request.release = dry_run.release_facts();
+            let mut details = RenderDetails::default();
+            let rendered = self.run.standalone.run_pipeline(request, dry_run.key(), CHECK_ONCE, &mut details).await?;
+            if !dry_run.finds_installed(rendered.revision.as_ref().expect("unknown inputs are rendered")).await? {
+                break (rendered, details);
+            }
+        };
         let revision = dry_run.stored(&rendered.inputs).await?.map(Arc::new).or(rendered.revision);
         let lacks_key = dry_run.is_sealed();
         let result = dry_run.deploy(&revision.expect("unknown inputs are rendered"), &valid.options).await?;

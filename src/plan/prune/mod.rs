@@ -5,6 +5,7 @@
 
 pub mod contents;
 pub mod data;
+pub mod hooks;
 pub mod mass_prune;
 pub mod policy;
 pub mod preexisting;
@@ -77,6 +78,10 @@ pub struct PruneInputs<'a> {
     pub needs_confirmation: bool,
     /// The object is annotated to be deleted even if it is data.
     pub delete_data: bool,
+    /// The App has `deleteData`, or its uninstall was asked to delete data.
+    pub app_deletes_data: bool,
+    /// The object was last written as one of Helm's hooks.
+    pub is_helm_hook: bool,
     /// For a Secret, why data needs it.
     pub needed_by_data: Option<&'a str>,
     /// The object was created before the App's record.
@@ -155,6 +160,10 @@ pub fn decide(object: &PruneInputs, lookups: &Lookups) -> Result<PruneAction, Lo
     }
     if let Some(why) = lookups.data.clone().ok_or(Lookup::Data)? {
         return Ok(PruneAction::KeepData(why));
+    }
+    // Charts rely on it: one may render a password's Secret only while `lookup` finds none.
+    if object.is_helm_hook && !object.delete_data && !(object.app_deletes_data && object.cause != PruneCause::Prune) {
+        return Ok(PruneAction::Orphan("it is a Helm hook, which only its delete policy removes".into()));
     }
     if is_partial || (object.may_be_adopted && !object.is_namespace && app_fields()? != AppFields::Whole) {
         if is_valid_without_app()? {

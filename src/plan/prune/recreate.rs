@@ -36,7 +36,7 @@ impl RecreateInputs<'_> {
         })
     }
 
-    /// For a Helm hook. A delete policy that the hook names may delete data, and Helm's default policy may not.
+    /// For a hook. A delete policy that a Helm hook names may delete data. Helm's default and Argo CD's may not.
     pub fn hook(&self, names_delete_policy: bool) -> Deletion {
         match (self.kind, self.protection(self.is_adopted && !is_process(self.kind))) {
             (CRD | NAMESPACE, _) => Deletion::Refused("that deletes all that it holds".into()),

@@ -113,7 +113,7 @@ impl Helm {
         let HelmOptions { name, namespace, version, flags, .. } = &self.options;
         let mut helm = run
             .offline_tool("helm", folder.path())
-            .args(["template", "--output-dir=output", "--values=values.yaml", "--skip-tests"])
+            .args(["template", "--output-dir=output", "--values=values.yaml"])
             .arg(format!("--namespace={namespace}"))
             .args(run.context.upgrade.then_some("--is-upgrade"))
             .args(self.options.include_crds.then_some("--include-crds"))

@@ -1,4 +1,4 @@
-//! Reads the files that helm wrote, and turns Helm 2's `crd-install` hooks into ordinary objects.
+//! Reads the files that helm wrote, drops test hooks, and turns Helm 2's `crd-install` hooks into ordinary objects.
 
 use std::{collections::HashSet, path::Path};
 
@@ -25,7 +25,14 @@ pub(super) fn read(folder: &Path, chart: &str) -> Result<Vec<Document>> {
         let numbered = found.into_iter().zip(1..);
         documents.extend(numbered.map(|((_, value), n)| Document::new(format!("{template}, document {n}"), value)));
     }
+    documents.retain(|document| !is_only_a_test(&document.value));
     Ok(convert_crd_hooks(documents))
+}
+
+/// helm's own `--skip-tests` would also drop a hook that has other events besides, and `helm install` runs that hook.
+fn is_only_a_test(object: &Value) -> bool {
+    let is_test = |event: &str| ["test", "test-success"].iter().any(|test| event.trim().eq_ignore_ascii_case(test));
+    object.annotation(HOOK).is_some_and(|events| events.split(',').all(is_test))
 }
 
 fn convert_crd_hooks(documents: Vec<Document>) -> Vec<Document> {

@@ -1,0 +1,44 @@
+//! Telling an App whose record was deleted from one that is not installed. Install hooks must not run a second time.
+
+use super::{CRD, DeployTarget, NAMESPACE, Planned, REQUESTS_PER_APP, Role, join_limited};
+use crate::api::Reason;
+use crate::cluster::Tolerate;
+use crate::error::Result;
+use crate::model::{Kind, Metadata};
+
+/// Whether the target has one of `objects` as this App has deployed it.
+///
+/// If the record has gone with its namespace, the App is to be installed again, although its objects elsewhere remain.
+/// So only the objects that are nearest to the record are asked for.
+pub(super) async fn is_installed(target: &DeployTarget, mut objects: Vec<&Planned>) -> Result<bool> {
+    objects.retain(|it| it.summary().kapp.role == Role::Owned && !it.is(CRD) && !it.is(NAMESPACE));
+    let distance = |it: &Planned| (it.key.namespace != target.namespace, it.key.namespace.is_empty());
+    let nearest = objects.iter().map(|it| distance(it)).min();
+    objects.retain(|it| Some(distance(it)) == nearest);
+    objects.truncate(REQUESTS_PER_APP);
+    let mut reads = Vec::new();
+    for planned in objects {
+        reads.push(is_deployed(target, planned));
+    }
+    Ok(join_limited(reads).await.into_iter().collect::<Result<Vec<_>>>()?.contains(&true))
+}
+
+async fn is_deployed(target: &DeployTarget, planned: &Planned) -> Result<bool> {
+    let (Some(resource), key) = (&planned.resource, &planned.key) else { return Ok(false) };
+    let live = match target.api.get(resource, &key.namespace, &key.name).await {
+        // The kind is not served yet, or the apply reports the refusal.
+        Err(error) if error.is(403) || error.is(404) => None,
+        read => read.map_err(|error| error.failure(Reason::ApplyFailed, format!("reading {key}")))?,
+    };
+    let ours = live.filter(|live| !live.is_terminating()).and_then(|live| target.owner.annotation_on(&live));
+    if !ours.is_some_and(|ours| !ours.claim && ours.run.is_empty() && ours.member == target.member()) {
+        return Ok(false);
+    } else if key.namespace.is_empty() {
+        return Ok(true);
+    }
+    // A namespace that is being deleted may have lost the record before the object.
+    let namespace = target.api.get(&Kind::Namespace.resource(), "", &key.namespace).await.tolerate(403);
+    let namespace =
+        namespace.map_err(|error| error.failure(Reason::ApplyFailed, format!("{key}: reading its namespace")))?;
+    Ok(namespace.is_none_or(|found| found.is_some_and(|namespace| !namespace.is_terminating())))
+}
