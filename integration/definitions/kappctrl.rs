@@ -104,6 +104,24 @@ fn an_app_is_served_only_when_asked_and_has_carvels_status() {
 }
 
 #[test]
+fn an_app_that_is_canceled_during_a_deploy_has_failed() {
+    let t = serving();
+    t.hub.apply(app("web", json!({"fetch": inline(crate::deploy::objects::deployment("web", "a"))})));
+    t.hub.wait(APP, "web", |app| app["status"]["deploy"]["finished"] == false);
+    t.hub.patch(APP, "web", "spec: {canceled: true}");
+    let status = shows(&t, APP, "web", "ReconcileFailed");
+    let error = "Deploying: Process was canceled";
+    assert_eq!([&status["conditions"][0]["message"], &status["deploy"]["error"]], [error; 2]);
+    assert!(status["friendlyDescription"] == "Canceled/paused" && status["deploy"]["finished"] == true, "{status}");
+
+    t.hub.patch(APP, "web", "spec: {canceled: false}");
+    crate::deploy::objects::roll_out(&t.target, "web", true);
+    shows(&t, APP, "web", "ReconcileSucceeded");
+    t.hub.patch(APP, "web", "spec: {canceled: true}");
+    assert_eq!(shows(&t, APP, "web", "ReconcileSucceeded")["friendlyDescription"], "Canceled/paused");
+}
+
+#[test]
 fn a_carvel_app_keeps_carvels_defaults() {
     let t = serving();
     t.hub.apply(with(app("chart", chart()), "spec: {cluster: {namespace: $ID-there}, syncPeriod: 1s}"));

@@ -64,3 +64,22 @@ fn an_app_set_without_clusters_deploys_to_the_hub() {
     assert_eq!(t.hub.ready("AppSet", "web")["status"]["targets"], 1);
     t.hub.holds("web", "$ID");
 }
+
+#[test]
+fn a_deleted_account_stays_only_for_apps_that_will_uninstall() {
+    let t = Test::start();
+    t.hub.service_account("deployer", "admin");
+    t.deploy_with("kept", config_map("kept", "1"), "{cluster: null, serviceAccountName: deployer, noopDelete: true}");
+    t.deploy_with("web", config_map("web", "1"), AS_DEPLOYER);
+    t.ready("kept");
+    t.ready("web");
+    t.hub.delete("ServiceAccount", "deployer");
+    t.all_reconciled();
+    t.hub.get("ServiceAccount", "deployer");
+
+    t.uninstall("web");
+    t.hub.gone("ServiceAccount", "deployer");
+    t.reason("kept", "ReferenceNotFound");
+    t.uninstall("kept");
+    assert_eq!(["kept", "web"].map(|name| t.hub.find("ConfigMap", name).is_some()), [true, false]);
+}

@@ -42,7 +42,10 @@ pub(super) async fn remove_unused_finalizers(hub: Arc<HubContext>) {
         let mut retry = None;
         for account in hub.cache.accounts.all().iter().filter(|account| account.meta.has_finalizer(IN_USE_FINALIZER)) {
             let meta = &account.meta;
-            if hub.cache.apps.find(&meta.namespace, |app| uses(app, &meta.name)).is_empty()
+            // An App with `noopDelete` has no uninstall to keep a deleted account for.
+            let needs_it =
+                |app: &StoredApp| uses(app, &meta.name) && !(meta.deleted.is_some() && app.flags.noop_delete);
+            if hub.cache.apps.find(&meta.namespace, needs_it).is_empty()
                 && hub.cache.secret_sets.find(&meta.namespace, |set| acts_as(set, &meta.name)).is_empty()
                 && let Err(failure) = finalizer::remove(&api, Kind::ServiceAccount, meta, IN_USE_FINALIZER).await
             {

@@ -9,7 +9,7 @@ use super::{DesiredChild, OwnerKind};
 use crate::api::{AppStatus, Summary, kappctrl, keys};
 use crate::error::Result;
 use crate::model::{ApiResource, Kind, Meta, Metadata, ReconcileState, StoredOwner, summarize};
-use crate::plan::carvel::{ANNOTATIONS, convert, mirror};
+use crate::plan::carvel::{ANNOTATIONS, convert, mirror, with_canceled_run};
 use crate::{plan::owner::Child, runtime::HubContext};
 
 /// Runs the loops of the three kinds, each from when its CRD exists.
@@ -72,6 +72,12 @@ impl OwnerKind for Carvel {
             Some(Child::AppSet(set)) => Some(json!(set.status)),
             Some(Child::Definition(_)) | None => None,
         };
-        mirror(self.0, &summarize(&Summary::default(), generation, state, &[]), status.as_ref(), previous)
+        let status = mirror(self.0, &summarize(&Summary::default(), generation, state, &[]), status.as_ref(), previous);
+        match (child, state) {
+            (Some(Child::App(app)), ReconcileState::Paused) if app.flags.canceled => {
+                with_canceled_run(status, &app.status)
+            }
+            _ => status,
+        }
     }
 }

@@ -4,4 +4,4 @@ mod convert;
 mod status;
 
 pub use self::convert::{ANNOTATIONS, convert};
-pub use self::status::mirror;
+pub use self::status::{mirror, with_canceled_run};

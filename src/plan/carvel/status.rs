@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Summary, Values};
+use crate::api::{AppStatus, Summary, Values};
 use crate::{model::Kind, util::truncate_middle};
 
 const CONDITIONS: [(&str, &str); 5] = [
@@ -13,6 +13,7 @@ const CONDITIONS: [(&str, &str); 5] = [
     ("DeleteFailed", "Delete failed"),
 ];
 const SEE_FULL_ERROR: &str = "Error (see .status.usefulErrorMessage for details)";
+const CANCELED: &str = "Deploying: Process was canceled";
 
 /// The status of a Carvel resource whose state is `summary`. `child` is the status of the hubcap resource that it owns,
 /// if that status describes the current spec.
@@ -49,6 +50,33 @@ pub fn mirror(kind: Kind, summary: &Summary, child: Option<&Value>, previous: &V
     status["observedGeneration"] = json!(summary.observed_generation);
     status["usefulErrorMessage"] = json!(full_error);
     // The API server would drop nulls, and the status would never equal the stored one.
+    crate::manifest::drop_nulls(&mut status);
+    status
+}
+
+/// Completes the [`mirror`] of an App that has `canceled`, so that it does not say `Reconciling` for ever.
+///
+/// A stopped App keeps the condition of its last outcome. If `child` has none, its run was cut short.
+pub fn with_canceled_run(mut status: Value, child: &AppStatus) -> Value {
+    let outcome = ["ReconcileSucceeded", "ReconcileFailed"].into_iter().find_map(|kind| child.summary.condition(kind));
+    let shown = status["conditions"][0]["type"].as_str();
+    match outcome {
+        // The App was idle, and only the edit itself was shown as `Reconciling`.
+        Some(outcome) if shown == Some("Reconciling") => {
+            let message = (outcome.type_ == "ReconcileFailed").then(|| truncate_middle(&outcome.message, 200));
+            status["conditions"] = json!([{"type": outcome.type_, "status": "True", "message": message}]);
+        }
+        None if shown.is_some() || child.deploy.is_some() => {
+            status["conditions"] = json!([{"type": "ReconcileFailed", "status": "True", "message": CANCELED}]);
+            status["usefulErrorMessage"] = CANCELED.into();
+            (status["consecutiveReconcileSuccesses"], status["consecutiveReconcileFailures"]) = (Value::Null, 1.into());
+            if let Some(Value::Object(deploy)) = status.get_mut("deploy").filter(|deploy| deploy["finished"] == false) {
+                let ended = [("finished", json!(true)), ("exitCode", json!(-1)), ("error", json!(CANCELED))];
+                deploy.extend(ended.map(|(field, value)| (field.to_owned(), value)));
+            }
+        }
+        _ => {}
+    }
     crate::manifest::drop_nulls(&mut status);
     status
 }
@@ -111,4 +139,29 @@ fn counts(stages: &Values, summary: &Summary, child: Option<&Value>, previous: &
         _ => [successes, failures],
     };
     [0, 1].map(|index| (names[index].to_owned(), json!(Some(counts[index]).filter(|count| *count > 0))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_canceled_app_has_failed_only_if_its_run_was_cut_short() {
+        for (shown, child, expected) in [
+            (Some("Reconciling"), json!({}), Some("ReconcileFailed")),
+            (Some("ReconcileSucceeded"), json!({"deploy": {}}), Some("ReconcileFailed")),
+            (None, json!({"deploy": {}}), Some("ReconcileFailed")),
+            (None, json!({}), None),
+            (Some("Reconciling"), json!({"conditions": [{"type": "ReconcileSucceeded"}]}), Some("ReconcileSucceeded")),
+        ] {
+            let mut child = child;
+            for condition in child.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten() {
+                condition["lastTransitionTime"] = "2030-01-01T00:00:00Z".into();
+            }
+            let child: AppStatus = serde_json::from_value(child).unwrap();
+            let status = with_canceled_run(json!({"conditions": shown.map(|kind| [json!({"type": kind})])}), &child);
+            assert_eq!(status["conditions"][0]["type"].as_str(), expected, "{shown:?} {child:?}");
+            assert_eq!(with_canceled_run(status.clone(), &child), status);
+        }
+    }
 }
