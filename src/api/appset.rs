@@ -254,4 +254,7 @@ pub struct Member {
     /// Whether the App was added to a set that already had a good revision, and was not ready before it got this revision.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub newcomer: bool,
+    /// Whether the AppSet has given the App this revision in a rollback.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
 }

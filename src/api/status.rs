@@ -69,10 +69,10 @@ pub struct AppStatus {
     /// The objects that the App no longer renders and keeps to protect data, each with the reason. At most 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<String>,
-    /// A prune or a move that is held. A generated App holds it until its AppSet allows it, and an instance's App until its AppDefinition does.
+    /// A prune, a move or a change of CRDs that is held. A generated App holds it until its AppSet allows it, and an instance's App until its AppDefinition does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_removal: Option<PendingRemoval>,
-    /// For an App without an AppSet, the token that approves its held prune or move.
+    /// The token that approves a held change of CRDs or, for an App without an AppSet, its held prune or move.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_approval: Option<String>,
     /// A digest of the names of the App's objects. Two Apps with the same digest deploy the same objects.
@@ -99,8 +99,20 @@ impl PendingRemoval {
     pub const APPS: &str = "prune-apps-";
     /// The prefix of the `id` of what an instance's AppSet asks for. A later request may have the same `id`.
     pub const TARGETS: &str = "targets-";
+    /// The prefix of the `id` of a write of CRDs that drops what stored resources use, and of an AppSet's token for such writes.
+    pub const CRD: &str = "crd-";
     /// The `id` of the uninstall of an App or AppSet that has [`super::keys::REPLACED_ANNOTATION`].
     pub const REPLACED: &str = "replaced";
+
+    /// Whether this is a write of CRDs, which no removal limit allows.
+    pub fn is_crd_change(&self) -> bool {
+        self.id.starts_with(Self::CRD)
+    }
+
+    /// Whether this needs approval even in an App that is the only target.
+    pub fn always_needs_approval(&self) -> bool {
+        self.is_crd_change() || self.id.starts_with(Self::APPS)
+    }
 
     /// The value of the App's approval annotation that orphans the objects. With the plain `id`, they are deleted.
     pub fn orphan_token(&self) -> String {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::resources::{ResourceArgs, WaitArgs, WaitTask, WaitUntil};
 use super::terminal::ConfirmArgs;
-use crate::api::{Reason, Switch, keys};
+use crate::api::{PendingRemoval, Reason, Switch, keys};
 use crate::status_view::{OwnerChain, text};
 
 #[derive(Debug, clap::Args)]
@@ -137,6 +137,7 @@ pub(super) async fn approve(ApproveArgs { common, token, confirm }: ApproveArgs)
         let rollout = &set.status()["rollout"];
         let what = match set.condition(&Reason::RemovalHeld.to_string()).is_null() {
             true => format!("stage {} of revision {}", text(&rollout["stage"]), rollout["revision"]),
+            false if token.starts_with(PendingRemoval::CRD) => "change of CRDs".into(),
             false => "removal".into(),
         };
         common.wait.terminal().say(format!("{title} {what} approved"))?;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::hub::{HubArgs, settings};
 use super::preview::{open, print_error, print_notes};
-use super::resources::ResourceArgs;
+use super::resources::{Exit, ResourceArgs};
 use super::terminal::{ConfirmArgs, Line, Terminal, Tone, paragraph};
 use crate::deploy::{Holder, Op};
 use crate::local::{DeployEvent, Document, LookupMode};
@@ -26,15 +26,20 @@ pub(super) async fn run(
     hub: &HubArgs,
     watch: bool,
     take_over: bool,
+    approvals: &[String],
     read: impl Fn() -> Result<Vec<Document>>,
 ) -> Result<ExitCode> {
     let (writes, mut documents) = (InFlightWrites::default(), read()?);
     let holder = Holder::local(if take_over { k8s_openapi::jiff::Timestamp::now().as_millisecond() } else { 0 });
     let deploy = async |documents: Vec<Document>| {
         let standalone = open(hub, documents, settings(), LookupMode::Hub).await?;
-        let apps = standalone.local_apps(&writes, print_event, &holder).await?;
+        let apps = standalone.local_apps(&writes, print_event, &holder, approvals).await?;
         print_notes(&standalone)?;
-        Ok(apps.deploy(watch).await?)
+        Ok(match apps.deploy(watch).await? {
+            true => Exit::Done,
+            false if apps.only_await_approval() => Exit::Held,
+            false => Exit::Failed,
+        })
     };
     if !watch {
         return until_stopped(deploy(documents), INTERRUPTED).await;
@@ -47,7 +52,7 @@ pub(super) async fn run(
                     print_if_new(&error, &mut shown)?;
                     tokio::time::sleep(RETRY_DELAY).await;
                 }
-                anyhow::Ok(true)
+                anyhow::Ok(Exit::Done)
             };
             documents = tokio::select! {
                 ended = attempts => return ended,
@@ -73,19 +78,20 @@ pub(super) async fn delete(resources: &ResourceArgs, confirm: &ConfirmArgs, dele
     }
     ensure!(!documents.is_empty(), "name an App, such as app/web, or give its file with -f");
     let standalone = open(hub, documents, settings(), LookupMode::Hub).await?;
-    let apps = standalone.local_apps(&InFlightWrites::default(), print_event, &Holder::local(0)).await?;
+    let apps = standalone.local_apps(&InFlightWrites::default(), print_event, &Holder::local(0), &[]).await?;
     print_notes(&standalone)?;
     let data = if delete_data { super::delete::DATA_DELETION_WARNING } else { "" };
     let consequence = |(app, location)| format!("App {app} will be uninstalled from 1 cluster: {location}.{data}");
     confirm.ask(&apps.locations().map(consequence).collect::<Vec<_>>())?;
-    until_stopped(async { Ok(apps.uninstall(delete_data).await) }, INTERRUPTED).await
+    until_stopped(async { Ok(if apps.uninstall(delete_data).await { Exit::Done } else { Exit::Failed }) }, INTERRUPTED)
+        .await
 }
 
 /// Drops `work` on a signal, which ends the tools that it runs.
-async fn until_stopped(work: impl Future<Output = Result<bool>>, code: u8) -> Result<ExitCode> {
+async fn until_stopped(work: impl Future<Output = Result<Exit>>, code: u8) -> Result<ExitCode> {
     let mut signals = super::stop_signals()?;
     tokio::select! {
-        succeeded = work => Ok(if succeeded? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        exit = work => Ok(exit?.into()),
         _ = signals.next() => Ok(code.into()),
     }
 }

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::crd_check::{self, CrdCheck};
 use super::helm_release::{self, Takeover};
 use super::prune::action::{PruneContext, find};
 use super::{AdoptedKappApp, Applier, ApplyError, CRD, DataCheck, DeployPlan, DeployTarget, InventoryEntry, JOB};
 use super::{MAX_CONFLICT_RETRIES, NAMESPACE, Options, Planned, Record, Revision, Role, SealingKey};
-use super::{apply::Warnings, record::storage, secret_overwrite};
+use super::{apply::Warnings, apply::crd::warning, record::storage, secret_overwrite};
 use super::{hooks, join_limited, kapp::labels::APP_LABEL, managed_fields, owner, phases, prune::passwords};
 use super::{lost_record, record::history::Operation, uninstall};
 use crate::api::{DriftMode, keys::MANAGED_LABEL};
 use crate::cluster::ApiError;
 use crate::error::{Failure, Result};
 use crate::model::{Metadata, ObjectKey, ObjectRef};
+use crate::plan::crd::{self, Verdict};
 use crate::plan::helm_release::render::ReleaseFacts;
 use crate::plan::prune::{PruneAction, PruneCause, data};
 use crate::{redaction::SecretFields, references::Suppliers};
@@ -179,7 +181,9 @@ impl DryRun {
         let mut prediction = DryRunResult { wanted, ..DryRunResult::default() };
         prediction.notes.extend(self.takeover.iter().flat_map(|takeover| takeover.notes(&self.target)));
         prediction.take(kept_secrets.map(|()| None))?;
-        let (crds, others): (Vec<_>, Vec<_>) = plan.objects.iter().partition(|planned| planned.is(CRD));
+        let kept_crds = self.check_crds(&plan, options, &mut prediction).await?;
+        let written = plan.objects.iter().filter(|planned| !kept_crds.contains(&planned.key));
+        let (crds, others): (Vec<_>, Vec<_>) = written.partition(|planned| planned.is(CRD));
         for batch in [crds, others] {
             let results = join_limited(batch.iter().map(|planned| self.object(planned, &context)).collect()).await;
             for (planned, result) in batch.iter().zip(results) {
@@ -201,6 +205,26 @@ impl DryRun {
             prediction.add_hooks(hooks::predict(&plan.hooks, &operation.events()));
         }
         Ok(prediction)
+    }
+
+    /// Notes what would become of the revision's CRDs, and returns those that would stay as they are.
+    async fn check_crds(
+        &self,
+        plan: &DeployPlan,
+        options: &Options,
+        prediction: &mut DryRunResult,
+    ) -> Result<Vec<ObjectKey>> {
+        let adopted_kapp = |live: &Value| self.adopted_kapp(live);
+        let check = CrdCheck { target: &self.target, record: &self.record, options, adopted_kapp: &adopted_kapp };
+        let crds = check.crds(plan);
+        let verdicts = check.verdicts(&crds).await?;
+        let held = crd_check::held(&verdicts);
+        if !held.is_empty() {
+            prediction.notes.push(format!("it waits for approval, since it would {}", crd::request(&held).action));
+        }
+        prediction.notes.extend(verdicts.iter().filter_map(warning).map(str::to_owned));
+        let kept = crds.into_iter().zip(verdicts).filter(|(_, verdict)| matches!(verdict, Verdict::Keep(_)));
+        Ok(kept.map(|(planned, _)| planned.key).collect())
     }
 
     pub async fn uninstall(mut self) -> Result<DryRunResult> {

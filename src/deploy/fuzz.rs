@@ -133,7 +133,7 @@ fn manifest(input: &mut Input) -> Manifest {
         let field = input.word("spec data stringData webhooks rebaseRules");
         object[field] = if input.any() { json!({input.text(): input.text()}) } else { input.value(3) };
     }
-    Manifest { origin: input.text().into(), object, secrets: Default::default() }
+    Manifest { origin: input.text().into(), object, secrets: Default::default(), is_chart_crd: false }
 }
 
 fn a_revision_opens_only_unchanged_and_in_its_own_record(input: &mut Input) -> Option<()> {

@@ -8,6 +8,7 @@
 
 mod apply;
 mod change_set;
+mod crd_check;
 mod drift;
 mod dry_run;
 #[cfg(test)]
@@ -42,6 +43,7 @@ use self::record::inventory::{Inventory, InventoryEntry};
 use self::resolve::{DeployPlan, Planned};
 pub use self::{
     apply::adopt::managed_fields as adopted_fields,
+    apply::crd::CrdWrites,
     change_set::Op,
     drift::DriftReport,
     dry_run::{Difference, DryRun, DryRunResult, Effect},

@@ -106,6 +106,9 @@ pub(super) struct OwnerAnnotation {
     /// The object was applied under `ssa: Override`, so what kubectl adds counts as drift.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overrides: bool,
+    /// The object is a CRD from a chart's `crds/`. The inventory says so too, but may be lost.
+    #[serde(rename = "chartCrd", skip_serializing_if = "std::ops::Not::not")]
+    pub chart_crd: bool,
     /// The run that a hook belongs to.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub run: String,

@@ -12,7 +12,7 @@ use super::revision::{ObjectSummary, served_versions, summarize};
 use super::{AdoptedKappApp, DeployTarget, Record, Revision, SealingKey, kapp::config::ObjectRules, kapp::versions};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::model::{ApiResource, ObjectKey};
+use crate::model::{ApiResource, CRD, ObjectKey};
 use crate::{redaction::SecretFields, util::Digest};
 
 /// As the API server, hubcap cuts a `generateName` so that the name is also a valid label value.
@@ -57,6 +57,11 @@ impl Planned {
     /// Whether this is a hook that gets a new name in each run. Until then, its key has the `generateName`.
     pub(super) fn has_generated_name(&self) -> bool {
         self.revision.summaries[self.index].name.is_empty()
+    }
+
+    /// Whether the object is a CRD from a chart's `crds/`.
+    pub(super) fn is_chart_crd(&self) -> bool {
+        self.is(CRD) && self.revision.contents.chart_crds.contains(&self.key.name)
     }
 
     /// Deploys `object` in place of what was rendered.

@@ -1,6 +1,7 @@
 //! A render, checked and packed: what is deployed, stored and rolled back to.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,9 @@ pub(super) struct Contents {
     secrets: Vec<SecretFields>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<RenderedRelease>,
+    /// The names of the CRDs that come from a chart's `crds/`. They are no part of the revision's digest.
+    #[serde(default, rename = "chartCrds", skip_serializing_if = "BTreeSet::is_empty")]
+    pub chart_crds: BTreeSet<String>,
 }
 
 /// What planning needs of an object, so that the object itself can stay packed.
@@ -77,7 +81,8 @@ impl Revision {
         gitops_annotations::mark_reruns(&mut manifests, key);
         let (mut objects, mut summaries, mut configs, mut secrets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let Flags { allow_empty, patch, ref update_strategy, .. } = options.flags;
-        for Manifest { origin, mut object, secrets: Classification { fields, .. } } in manifests {
+        let chart_crds = manifests.iter().filter(|it| it.is_chart_crd).map(|it| it.object.name().to_owned()).collect();
+        for Manifest { origin, mut object, secrets: Classification { fields, .. }, .. } in manifests {
             let name = format!("{} {}", text(&object["kind"]), object.name());
             let redactor = fields.names_any().then(|| {
                 let mut redactor = Redactor::default();
@@ -113,8 +118,16 @@ impl Revision {
                            add --dangerous-allow-empty-list-of-resources=true to deploy[0].kapp.rawOptions";
             return Err(Failure::new(Reason::EmptyRender, message));
         }
-        let contents =
-            Contents { placement: options.placement.clone(), helm, patch, configs, objects, secrets, release: None };
+        let contents = Contents {
+            placement: options.placement.clone(),
+            helm,
+            patch,
+            configs,
+            objects,
+            secrets,
+            release: None,
+            chart_crds,
+        };
         Self::assemble(contents, summaries, key)
     }
 
@@ -308,7 +321,8 @@ mod tests {
     use crate::api::AppSpec;
 
     fn revision(object: Value) -> Result<Revision> {
-        let manifests = vec![Manifest { origin: "a.yml, line 1".into(), object, secrets: Default::default() }];
+        let manifests =
+            vec![Manifest { origin: "a.yml, line 1".into(), object, secrets: Default::default(), is_chart_crd: false }];
         Revision::new(manifests, false, &Options::new(&AppSpec::default()).unwrap(), &SealingKey::new(&[0; 32]))
     }
 

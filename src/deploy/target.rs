@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
-use super::{Holder, Op, Owner, SealingKey};
+use super::{CrdWrites, Holder, Op, Owner, SealingKey};
 use crate::model::{ObjectKey, ObjectRef};
 pub use crate::plan::app::RemovalDecision;
 use crate::{api::PendingRemoval, cluster::ClusterClient, error::Result};
@@ -28,6 +28,7 @@ pub struct DeployTarget {
     pub kapp: Option<KappApp>,
     pub key: Arc<SealingKey>,
     pub host: Arc<dyn Host>,
+    pub crds: Arc<CrdWrites>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,10 +67,8 @@ pub trait Host: Send + Sync {
     /// The writer that the record is to name.
     fn holder(&self) -> Holder;
 
-    /// What may be done about a removal now. Only an AppSet holds a removal back.
-    fn removal_decision(&self, _removal: &PendingRemoval) -> RemovalDecision {
-        RemovalDecision::Delete
-    }
+    /// What may be done about a removal now.
+    fn removal_decision(&self, removal: &PendingRemoval) -> RemovalDecision;
 
     /// Records that the App deploys here, with these objects outside the record's namespace. The engine calls this
     /// before any write.

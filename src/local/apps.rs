@@ -83,7 +83,7 @@ impl Standalone {
         let list = selected.namespaces(&self.lookup, spec.namespaces.as_ref());
         let namespaces = if selected.needs_namespaces() { Some(list.await?) } else { None };
         let keys = appset::target_keys(&set, template, cluster, namespaces.as_ref(), usize::MAX)?;
-        let revision = TemplateRevision { template, revision: None, id: "", since: 0 };
+        let revision = TemplateRevision { template, revision: None, id: "", since: 0, is_rollback: false };
         let mut apps = Vec::new();
         for (name, target) in set.expand(template, cluster, keys, Expansion::default()).targets {
             apps.push(match set.generate(revision, cluster, &name, &target, false) {

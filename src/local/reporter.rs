@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::deploy::{Holder, Host, Op, Sibling};
+use crate::api::PendingRemoval;
+use crate::deploy::{Holder, Host, Op, RemovalDecision, Sibling};
 use crate::error::Result;
 use crate::model::{ObjectKey, ObjectRef};
 
@@ -29,6 +30,8 @@ pub(super) struct Reporter {
     pub app: String,
     pub sink: Option<EventSink>,
     pub holder: Holder,
+    /// The tokens of `--approve`.
+    pub approvals: Vec<String>,
     /// The warnings and the latest other event, which are not reported again.
     pub reported: Mutex<Vec<(DeployEvent, String)>>,
 }
@@ -48,6 +51,12 @@ impl Reporter {
 impl Host for Reporter {
     fn holder(&self) -> Holder {
         self.holder.clone()
+    }
+
+    /// Prunes and moves are not held here, since the user has asked for this very deploy.
+    fn removal_decision(&self, removal: &PendingRemoval) -> RemovalDecision {
+        let is_held = removal.is_crd_change() && !self.approvals.contains(&removal.id);
+        if is_held { RemovalDecision::Wait } else { RemovalDecision::Delete }
     }
 
     fn record_location(&self, _: Vec<ObjectRef>) -> BoxFuture<'_, Result<()>> {

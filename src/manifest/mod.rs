@@ -34,6 +34,8 @@ pub struct Manifest {
     pub object: Value,
     /// The object's secret fields. They are unknown until the render has classified the object.
     pub secrets: Classification,
+    /// Whether the object is a CRD from a chart's `crds/`.
+    pub is_chart_crd: bool,
 }
 
 impl Manifest {
@@ -149,7 +151,7 @@ fn flatten(origin: Arc<str>, mut object: Value, found: &mut Vec<Manifest>) -> Re
         return refuse(format!("there are more than {MAX_DOCUMENTS} objects"));
     }
     drop_nulls(&mut object);
-    found.push(Manifest { origin, object, secrets: Classification::default() });
+    found.push(Manifest { origin, object, secrets: Classification::default(), is_chart_crd: false });
     Ok(())
 }
 

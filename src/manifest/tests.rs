@@ -35,7 +35,10 @@ fn lists_are_flattened() {
     let text = "{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: PodList, items: [{metadata: {name: a}}]}]}";
     let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}});
     let origin = "a.yml, line 1, item 1, item 1".into();
-    assert_eq!(objects(text.as_bytes(), "a.yml").unwrap(), [Manifest { origin, object, secrets: Default::default() }]);
+    assert_eq!(
+        objects(text.as_bytes(), "a.yml").unwrap(),
+        [Manifest { origin, object, secrets: Default::default(), is_chart_crd: false }]
+    );
 }
 
 #[test]

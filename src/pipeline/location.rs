@@ -75,6 +75,7 @@ impl Location {
             api,
             key,
             host,
+            crds: Arc::default(),
         }
     }
 }

@@ -71,6 +71,12 @@ impl RenderRequest {
         // A Cluster's status changes all the time, and that is no new revision.
         let cluster = Cluster { object: None, ..self.cluster.clone() }.variables("", None, None);
         let inputs = key.sign([Hasher::default().add(files).add(references).add_json(&cluster).finish()]);
-        Some(SetRevision { template: member.template.clone(), generation: member.generation, inputs, time: 0 })
+        Some(SetRevision {
+            template: member.template.clone(),
+            generation: member.generation,
+            inputs,
+            time: 0,
+            rollback: member.rollback,
+        })
     }
 }

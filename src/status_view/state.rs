@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{HubObject, OwnerChain, text};
-use crate::api::{Reason, RolloutPhase, RolloutStatus, StageCounts, Switch, keys};
+use crate::api::{PendingRemoval, Reason, RolloutPhase, RolloutStatus, StageCounts, Switch, keys};
 use crate::model::Metadata;
 
 /// The variants are ordered from the state that most needs attention to the state that least does.
@@ -110,7 +110,11 @@ impl HubObject {
         // Targets that wait for a held removal count as pending, and so do the targets that wait for them.
         let is_held = self.is("AppSet") && !self.condition(&Reason::RemovalHeld.to_string()).is_null();
         let finished = ["updated", "failed", "unreachable", "paused"].into_iter().map(|count| self.field::<u32>(count));
-        if is_held && (finished.sum::<u32>() >= self.field("targets") || self.status()["rollout"].is_object()) {
+        // A target whose CRDs are held has not been updated, and will not be without approval.
+        let holds_targets = text(&self.status()["pendingApproval"]).starts_with(PendingRemoval::CRD);
+        if is_held
+            && (holds_targets || finished.sum::<u32>() >= self.field("targets") || self.status()["rollout"].is_object())
+        {
             return false;
         }
         let Some(rollout) = self.field::<Option<RolloutStatus>>("rollout") else {

@@ -1,6 +1,6 @@
 //! The state of one render, and the folders that its tools work in.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{collections::HashSet, fs, io, path::Path, time::Duration};
 
 use bytes::Bytes;
 use tempfile::TempDir;
@@ -23,6 +23,8 @@ pub(super) struct Run {
     pub files: Files,
     /// The latest step's output.
     pub stream: Vec<Document>,
+    /// The names of the CRDs in the charts' `crds/`. Later steps keep a CRD's name, and lose where it came from.
+    pub chart_crds: HashSet<String>,
     pub context: Context,
     pub deadline: Duration,
     pub release: ReleaseView,

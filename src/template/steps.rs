@@ -11,6 +11,7 @@ use crate::api::{AppSpec, template::Template};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
 use crate::manifest::Manifest;
+use crate::model::{CRD, Metadata};
 use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::util::{Digest, Hasher};
 
@@ -170,6 +171,7 @@ impl RenderPlan {
             deadline,
             release: self.release,
             chart: None,
+            chart_crds: Default::default(),
         };
         let mut outcome = Ok(());
         for (path, step) in self.steps {
@@ -188,6 +190,9 @@ impl RenderPlan {
         blocking(move || {
             outcome.map_err(|(failure, path)| provenance.redact(failure).at(path))?;
             let mut manifests = stream::into_manifests(run.stream).map_err(|failure| provenance.redact(failure))?;
+            for Manifest { object, is_chart_crd, .. } in &mut manifests {
+                *is_chart_crd = object["kind"] == CRD.1 && run.chart_crds.contains(object.name());
+            }
             provenance.classify(&mut manifests).map(|()| RenderOutput { manifests, chart: run.chart })
         })
         .await

@@ -18,4 +18,4 @@ pub use self::glob::matches_pattern;
 pub use self::json::{Segment, for_each_text, walk, walk_mut};
 pub use self::limiter::{Limiter, PerServer, acquire};
 pub use self::time::{earliest, instant_of, now, wait, whole_seconds};
-pub use self::{merge::merge, text::truncate_middle, url::url_holds_credentials};
+pub use self::{merge::merge, text::list_first, text::truncate_middle, url::url_holds_credentials};

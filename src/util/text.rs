@@ -11,6 +11,14 @@ pub fn truncate_middle(text: &str, limit: usize) -> String {
     format!("{} [{} bytes left out] {}", &text[..head], tail - head, &text[tail..])
 }
 
+/// Joins the first `max` of `items`, and says how many more there are.
+pub fn list_first(items: &[String], max: usize, separator: &str) -> String {
+    match items.split_at(items.len().min(max)) {
+        (all, []) => all.join(separator),
+        (first, rest) => format!("{} and {} more", first.join(separator), rest.len()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -47,6 +47,9 @@ pub(super) struct Args {
     /// With --local, deploy even an App that a hub runs. That hub then leaves it alone
     #[arg(long, requires = "local")]
     take_over: bool,
+    /// With --local, allow the change of CRDs that an earlier run has shown this token for. May be repeated
+    #[arg(long, value_name = "TOKEN", requires = "local")]
+    approve: Vec<String>,
     #[command(flatten)]
     confirm: ConfirmArgs,
     #[command(flatten)]
@@ -67,7 +70,7 @@ enum DryRun {
 
 pub(super) async fn run(args: Args) -> Result<ExitCode> {
     if args.local {
-        return local::run(&args.hub, args.watch, args.take_over, || args.documents()).await;
+        return local::run(&args.hub, args.watch, args.take_over, &args.approve, || args.documents()).await;
     }
     let documents = args.documents()?;
     if args.dry_run == Some(DryRun::Client) {

@@ -21,7 +21,7 @@ pub struct AppOutcome {
     pub warnings: Vec<String>,
     /// A prune or a move that waits for the AppSet.
     pub held: Option<PendingRemoval>,
-    /// The message of a standalone App's `RemovalHeld` condition.
+    /// The message of the `RemovalHeld` condition, which a generated App has only for a change of CRDs.
     pub hold: Option<String>,
     /// The message of the `AwaitingDependents` condition, which the AppSet reads.
     pub dependents: Option<String>,
@@ -68,13 +68,14 @@ impl AppOutcome {
     pub fn holding(self, app: &StoredApp, held: Option<PendingRemoval>) -> Self {
         let is_limited = held.as_ref().is_some_and(|removal| limiting_crd(app, removal).is_some());
         let decider = if is_limited { Kind::AppDefinition } else { Kind::AppSet };
-        let hold = held.as_ref().filter(|_| app.app_set().is_none()).and_then(|removal| {
-            if is_limited {
-                return describe_definition_hold(Kind::App, &app.meta, removal);
-            }
-            let approve = approval_command(Kind::App, &app.meta, &removal.id);
-            Some(format!("it would {}. Correct the mistake, or approve: {approve}", removal.action))
-        });
+        let hold =
+            held.as_ref().filter(|removal| app.app_set().is_none() || removal.is_crd_change()).and_then(|removal| {
+                if is_limited {
+                    return describe_definition_hold(Kind::App, &app.meta, removal);
+                }
+                let approve = approval_command(Kind::App, &app.meta, &removal.id);
+                Some(format!("it would {}. Correct the mistake, or approve: {approve}", removal.action))
+            });
         let state = match (self.state, &held, &hold) {
             (ReconcileState::Ready(_) | ReconcileState::Working(..), _, Some(hold)) => {
                 ReconcileState::Working(Reason::RemovalHeld, hold.clone())

@@ -12,7 +12,7 @@ use crate::api::{Member, Reason, keys};
 use crate::cluster::{ApiError, ClusterClient, error::hub_error};
 use crate::error::{Failure, Result};
 use crate::model::{Kind, Meta, Metadata, StoredApp};
-use crate::plan::appset::{AppsByCluster, Decision, DesiredApp, Observed, RemovalWrites, StaleApp};
+use crate::plan::appset::{AppsByCluster, Decision, DesiredApp, Observed, RemovalWrites, StaleApp, TemplateRevision};
 use crate::runtime::{HubContext, finalizer};
 use crate::util::Backoff;
 
@@ -108,7 +108,7 @@ impl AppWriter {
     pub async fn apply(&mut self, observed: &Observed, decision: &Decision<'_>) -> Option<Instant> {
         let (now, mut earlier, mut writes) = (Instant::now(), std::mem::take(&mut self.written), Vec::new());
         let (hub, api, set, mut compared) = (&*self.hub, &self.api, &observed.set.meta, 0);
-        for DesiredApp { row, revision, target, digest, newcomer } in decision.desired_apps(observed) {
+        for DesiredApp { row, revision, target, digest, newcomer, is_rollback } in decision.desired_apps(observed) {
             let (name, app, mut last) = (row.name.to_owned(), row.app, earlier.remove(row.name));
             let is_ahead = last.as_ref().is_some_and(|last| last.is_ahead_of(app));
             let with_digest = app.filter(|app| {
@@ -131,7 +131,8 @@ impl AppWriter {
             }
 
             let last = last.filter(|last| last.digest == digest);
-            let generated = observed.as_set().generate(revision.as_template(), row.cluster, &name, target, newcomer);
+            let template = TemplateRevision { is_rollback, ..revision.as_template() };
+            let generated = observed.as_set().generate(template, row.cluster, &name, target, newcomer);
             let (digest, revision) = (digest.to_owned(), revision.number());
             let written =
                 move |outcome, not_before| (name, Written { digest, revision, newcomer, outcome, not_before });

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use serde_json::json;
 
 use super::app_writer::AppWriter;
@@ -36,6 +37,17 @@ impl AppWriter {
         let due = select(apps, |app| is_live(app) && app.sync != set.sync);
         self.patch_each(due, json!({"metadata": {"annotations": {keys::SYNC_ANNOTATION: token}}})).await?;
         Ok(select(apps, |app| is_live(app) && app.status.observed_sync != set.sync).is_empty().then(|| token.clone()))
+    }
+
+    /// Passes the approval of a change of CRDs on to each App that waits for it, as that App's own token.
+    pub async fn propagate_crd_approvals(&self, approved: &[(&Arc<StoredApp>, &str)]) -> Result<()> {
+        let mut writes = Vec::new();
+        for (app, token) in approved {
+            writes.push(
+                self.patch_each(vec![*app], json!({"metadata": {"annotations": {keys::APPROVE_ANNOTATION: token}}})),
+            );
+        }
+        try_join_all(writes).await.map(drop)
     }
 
     /// Removes the approval of a move from each App that has finished it, so that it cannot release a later move.

@@ -61,6 +61,7 @@ impl AppSetReconciler {
         let (old, new) = (&observed.state, &decision.state);
         let is_needed = observed.revisions.wanted.number().is_some()
             || new.removals != old.removals
+            || new.crd_approvals != old.crd_approvals
             || new.deleted_apps != old.deleted_apps;
         match self.save_state(&decision.state).await {
             // A history that is only being recorded is not worth holding up a deploy for.
@@ -82,6 +83,7 @@ impl AppSetReconciler {
             approve_without_definition(&self.hub, &Child::AppSet(observed.set.clone()), request).await?;
             self.requeue_by(Some(Instant::now() + DEFINITION_CHECK));
         }
+        self.writer.propagate_crd_approvals(&decision.crds.approved).await?;
         self.writer.remove_used_approvals(meta, &observed.apps).await?;
         // The deletion of its namespace reaches the AppSet in a moment, and is then judged as a whole.
         if !decision.recreate.is_empty() && !is_terminating(&self.hub, &meta.namespace).await {

@@ -3,6 +3,7 @@
 pub(crate) mod adopt;
 pub(crate) mod claim;
 pub(crate) mod controller_fields;
+pub(crate) mod crd;
 mod duplicates;
 mod error;
 mod exclusive_fields;
@@ -40,7 +41,7 @@ type Result<T, E = ApplyError> = std::result::Result<T, E>;
 pub(super) enum Written {
     /// The object has our content.
     Ours(Value),
-    /// The object stays as it is, because it is never updated or a sibling has a newer revision.
+    /// The object stays as it is, because it is never updated, a sibling has a newer revision, or it is a newer CRD.
     Left(Value),
 }
 
@@ -62,6 +63,8 @@ pub(super) struct Applier<'a> {
     /// Whether the App has kapp's options, and so expects what kapp accepts.
     pub as_kapp: bool,
     pub warnings: Option<&'a Warnings>,
+    /// Whether this very content has been deployed before, so that a write only restores it.
+    pub was_applied: bool,
 }
 
 impl<'a> Applier<'a> {
@@ -79,6 +82,7 @@ impl<'a> Applier<'a> {
             takes_over: false,
             as_kapp: false,
             warnings: None,
+            was_applied: false,
         }
     }
 
@@ -117,7 +121,9 @@ impl<'a> Applier<'a> {
     async fn write_over(&self, live: &mut Option<Value>) -> Result<Written> {
         let mut takes_over = false;
         for _ in 0..MAX_CONFLICT_RETRIES {
+            let is_kept = self.keeps_crd(live.as_ref()).await?;
             let attempt = match &*live {
+                Some(live) if is_kept => Ok(Written::Left(live.clone())),
                 None => {
                     let mut desired = self.desired(None);
                     desired["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
@@ -359,7 +365,19 @@ impl<'a> Applier<'a> {
         // Siblings that agree leave the annotation alone, or each would undo the other's write.
         let member = mine.filter(|it| it.content == *content).map_or_else(|| self.target.member(), |it| it.member);
         let (owner, content, run) = (owner.to_string(), content.clone(), self.run.into());
-        OwnerAnnotation { owner, content, member, adopted, took_over, overrides, run, secrets, ..Default::default() }
+        let chart_crd = self.planned.is_chart_crd();
+        OwnerAnnotation {
+            owner,
+            content,
+            member,
+            adopted,
+            chart_crd,
+            took_over,
+            overrides,
+            run,
+            secrets,
+            ..Default::default()
+        }
     }
 
     /// Whether the render differs from what was applied under the owner annotation `mine`.

@@ -84,12 +84,14 @@ impl ObjectSync {
         };
         let ignored = options.ignored(key);
         let (first, adopted) = (entry.applied.is_none(), entry.adopted);
+        let was_applied = entry.applied.as_ref() == Some(&summary.content);
         let warnings = Warnings::default();
         let applier = Applier {
             ignored: &ignored,
             set_revision: set,
             first,
             adopted,
+            was_applied,
             as_kapp: options.as_kapp,
             warnings: Some(&warnings),
             ..Applier::new(target, planned, resource)
@@ -101,7 +103,6 @@ impl ObjectSync {
         }
         let mut live = if applier.needs_read() { applier.read().await? } else { None };
 
-        let was_applied = entry.applied.as_ref() == Some(&summary.content);
         let checking = *task == Task::Check;
         // A write of other content may have landed without being recorded.
         let annotation = live.as_ref().and_then(|live| target.owner.annotation_on(live));

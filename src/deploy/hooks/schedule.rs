@@ -93,7 +93,7 @@ pub(super) fn turns(stage: Stage, is_install: bool, hooks: &[&Planned], objects:
     let is_needed = |planned: &Planned| match &planned.summary().rules.defines {
         // Helm installs `crds/` before any hook, so a hook's Pod may rely on those CRDs too.
         Some((group, kind)) => {
-            kinds.contains(&(group.as_str(), kind.as_str())) || (is_install && planned.origin().contains("crds/"))
+            kinds.contains(&(group.as_str(), kind.as_str())) || (is_install && planned.is_chart_crd())
         }
         None => planned.is(NAMESPACE) && namespaces.contains(&planned.key.name),
     };

@@ -1,5 +1,6 @@
 //! One App on one deploy target: which revision the App should have, and how far that deploy has come.
 
+mod crd_hold;
 mod progress;
 mod render;
 
@@ -8,6 +9,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 
+use self::crd_hold::CrdHold;
 pub use self::{progress::Progress, render::RenderResult};
 use super::object_set::{ObjectSet, StepEnd};
 use super::record::history::{History, Rejection, Run};
@@ -32,6 +34,7 @@ pub struct Installation {
     kept_inbox: Arc<Inbox>,
     in_memory: Vec<Arc<Revision>>,
     active: Option<ActiveDeploy>,
+    crd_hold: Option<CrdHold>,
     /// The plan of the active revision must be made again.
     outdated: bool,
     /// The revision that must not replace the deployed one, why, and until when.
@@ -73,6 +76,7 @@ impl Installation {
             in_memory: earlier.map(|earlier| earlier.in_memory.clone()).unwrap_or_default(),
             unready_since: earlier.and_then(|earlier| earlier.unready_since),
             active: None,
+            crd_hold: None,
             outdated: false,
             refused: None,
             overdue: false,
@@ -129,6 +133,7 @@ impl Installation {
     pub fn reset_backoff(&mut self) {
         self.refused = None;
         self.active.iter_mut().for_each(|active| active.reset_backoff(false));
+        self.crd_hold.iter_mut().for_each(|hold| hold.recheck_at = Instant::now());
     }
 
     /// Does all that can be done now. `None` means that there is no revision to deploy yet.
@@ -171,19 +176,22 @@ impl Installation {
             self.record.save(&self.target).await?;
         }
         self.interrupted = false;
+        let result = result.or_else(|| self.crd_hold.as_ref().map(|_| StepResult::Waiting(String::new())));
         Ok(result.map(|result| self.progress(result, options)))
     }
 
     /// Activates the revision that should be deployed. If that is refused, or `rollback.to` is not stored, the deployed
-    /// revision stays active, and the result says why.
+    /// revision stays active, and the result says why. It also stays active while a newer one waits for approval of its CRDs.
     async fn select(&mut self, options: &Options) -> Result<Option<Failure>> {
+        let mut earlier_hold = self.crd_hold.take();
         let chosen = self.record.history.choose(options).ok().flatten();
         self.refused.take_if(|(number, _, until)| Some(*number) != chosen || *until <= Instant::now());
         let mut refusal = self.refused.as_ref().map(|(_, failure, _)| failure.clone());
         loop {
             let history = &self.record.history;
             let deployed = history.run.map(|run| run.revision);
-            let chosen = if refusal.is_some() { Ok(deployed) } else { history.choose(options) };
+            let chosen =
+                if refusal.is_some() || self.crd_hold.is_some() { Ok(deployed) } else { history.choose(options) };
             let number = match chosen {
                 Ok(Some(number)) => number,
                 Ok(None) => return Ok(refusal),
@@ -198,6 +206,9 @@ impl Installation {
             let was_stored = history.get(number).is_some_and(|entry| entry.parts > 0);
             match self.load(number).await? {
                 Some(revision) => {
+                    if Box::pin(self.holds_for_crds((number, &revision), &mut earlier_hold, options)).await? {
+                        continue;
+                    }
                     let Some(failure) = self.activate(number, revision, options).await? else { return Ok(refusal) };
                     // An automatic rollback has no healthy revision to stay at.
                     if deployed.is_none() || self.record.history.rejected(options).is_some() {
@@ -254,6 +265,7 @@ impl Installation {
                 return Ok(Some(refusal));
             }
         }
+        self.begin_crd_writes(number, options);
         let run = self.begin_run(number);
         let (target, record) = (&self.target, &mut self.record);
         plan.name_hooks(run.id, target);
@@ -303,7 +315,7 @@ impl Installation {
         let Some(active) = &mut self.active else { return Ok(Some(result)) };
         // The API server takes a moment to use a CRD or role that was just applied, so one refusal proves nothing.
         let (number, is_first_refusal) = (active.number, active.objects.attempts() == 1);
-        if active.held.is_some() && !active.objects.is_applied() {
+        if (active.held.is_some() && !active.objects.is_applied()) || self.target.crds.held().is_some() {
             // The time that a person takes to approve does not count towards the timeout.
             self.unready_since = None;
         }

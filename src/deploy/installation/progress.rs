@@ -29,7 +29,7 @@ pub struct Progress {
     pub inspection: Option<String>,
     /// The data objects that have left the App and stay on the cluster, each with the reason.
     pub kept: Vec<String>,
-    /// A prune that waits for the AppSet.
+    /// A prune that waits for the AppSet, or a change of CRDs that waits for approval.
     pub held: Option<PendingRemoval>,
     /// A digest of the names of the revision's objects.
     pub objects_digest: String,
@@ -39,7 +39,8 @@ impl Progress {
     /// Whether a deploy is under way. Objects that turn unready after the deploy has ended do not count.
     pub fn is_deploying(&self) -> bool {
         let ended = |entry: &RevisionStatus| Some(entry.number) == self.revision && entry.outcome == Outcome::Healthy;
-        matches!(self.result, StepResult::Waiting(_)) && !(self.applied && self.history.iter().any(ended))
+        let is_held = self.held.as_ref().is_some_and(PendingRemoval::is_crd_change);
+        matches!(self.result, StepResult::Waiting(_)) && !is_held && !(self.applied && self.history.iter().any(ended))
     }
 }
 
@@ -73,9 +74,14 @@ impl Installation {
         let deadline = deadline.filter(|at| *at > Instant::now() || matches!(result, StepResult::Waiting(_)));
         let deadline = earliest(deadline, self.refused.as_ref().map(|(.., until)| *until));
         let warnings = options.warnings.iter().chain(active.into_iter().flat_map(|active| &active.warnings));
+        // The state of the revision that stays active says nothing of the one that is held.
+        let recheck_at = self.crd_hold.as_ref().map(|hold| hold.recheck_at);
+        let result = recheck_at.map_or(result, |_| StepResult::Waiting("approval of a change of CRDs".into()));
         Progress {
-            applied: active.is_some_and(|active| active.objects.is_applied()) && history.is_applied(),
-            requeue_at: earliest(active.and_then(|active| active.requeue_at(options)), deadline),
+            applied: active.is_some_and(|active| active.objects.is_applied())
+                && history.is_applied()
+                && recheck_at.is_none(),
+            requeue_at: earliest(active.and_then(|active| active.requeue_at(options)), earliest(deadline, recheck_at)),
             history: history.status(),
             drift: active.map(|active| active.objects.drift()).unwrap_or_default(),
             warnings: unstored
@@ -83,11 +89,12 @@ impl Installation {
                 .into_iter()
                 .chain(warnings.cloned())
                 .chain(self.record.inventory.warnings())
+                .chain(self.target.crds.warnings())
                 .collect(),
             changes: history.changes.to_text(),
             inspection: active.map(|active| active.objects.inspection()),
             kept: self.record.inventory.kept().chain(history.kept_elsewhere.iter().cloned()).collect(),
-            held: active.and_then(|active| active.held.clone()),
+            held: self.held_crds().or_else(|| active?.held.clone()),
             objects_digest: self.record.inventory.names_digest(),
             attempts,
             is_settled,

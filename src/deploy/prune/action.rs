@@ -57,6 +57,7 @@ impl<'a> PruneContext<'a> {
         let inputs = PruneInputs {
             cause: self.cause,
             is_namespace: found.key.group_kind() == NAMESPACE,
+            is_chart_crd: entry.chart_crd || annotation.chart_crd,
             is_adopted: annotation.adopted,
             other_owner: others.first().map(|(_, other)| other.owner.as_str()),
             is_claimed: annotation.claim || others.iter().any(|(_, other)| other.claim),

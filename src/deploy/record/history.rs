@@ -22,6 +22,9 @@ pub struct SetRevision {
     pub inputs: String,
     /// When these inputs were first seen, in milliseconds since 1970.
     pub time: i64,
+    /// Whether the AppSet has gone back to this revision.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
 }
 
 impl SetRevision {
@@ -123,6 +126,9 @@ pub(crate) struct History {
     /// The data that was kept where the App has moved from, until the next run.
     #[serde(default, rename = "keptElsewhere", skip_serializing_if = "Vec::is_empty")]
     pub kept_elsewhere: Vec<String>,
+    /// The CRDs whose upgrade was approved for `run`. A later approval replaces the annotation that said so.
+    #[serde(default, rename = "approvedCrds", skip_serializing_if = "Vec::is_empty")]
+    pub approved_crds: Vec<String>,
     /// Whether any run has finished.
     pub installed: bool,
     /// Which of the deployed revision's delete hooks have yet to run.
@@ -212,6 +218,13 @@ impl History {
         let latest = self.revisions.last().filter(|_| self.may_roll_back(options))?;
         let rejection = latest.rejection.as_ref()?;
         (rejection.settings_digest == options.settings_digest).then_some((latest.number, rejection))
+    }
+
+    /// Whether the App, or its AppSet, has gone back to the revision that [`Self::choose`] gives.
+    pub(crate) fn is_rolling_back(&self, options: &Options) -> bool {
+        options.pinned.is_some()
+            || self.rejected(options).is_some()
+            || self.set_revision.as_ref().is_some_and(|revision| revision.rollback)
     }
 
     /// The revision that should be deployed, if there is any yet.
@@ -328,7 +341,7 @@ mod tests {
     fn a_newer_template_beats_newer_inputs() {
         let at = |template: &str, generation, inputs: &str, time| {
             let (template, inputs) = (template.into(), inputs.into());
-            SetRevision { template, generation, inputs, time }
+            SetRevision { template, generation, inputs, time, rollback: false }
         };
         assert_eq!(at("a", 2, "x", 2).is_newer_than(&at("a", 1, "x", 1)), None);
         assert_eq!(at("a", 1, "y", 2).is_newer_than(&at("a", 2, "x", 1)), Some(true));

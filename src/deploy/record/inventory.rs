@@ -29,6 +29,9 @@ pub(crate) struct InventoryEntry {
     /// The object was last rendered as never to be deleted. The live object may lack that annotation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
+    /// The object is a CRD that was last rendered from a chart's `crds/`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub chart_crd: bool,
     /// The object was there before, and holds more than the render. The owner annotation says so too, but may be
     /// removed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -73,6 +76,7 @@ impl Inventory {
             let entry = self.0.entry(planned.key.clone()).or_default();
             entry.api_version.clone_from(&planned.summary().api_version);
             (entry.keep, entry.kept, entry.needed) = (planned.summary().policy.is_kept_by_render(), None, None);
+            entry.chart_crd = planned.is_chart_crd();
             // Two Apps that render the same objects must want the same names.
             if !planned.has_generated_name() {
                 entry.wanted.get_or_insert_with(|| planned.summary().content.clone());

@@ -2,6 +2,7 @@
 
 mod uninstall;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
@@ -12,7 +13,7 @@ use tokio::time::Instant;
 use super::reporter::{DeployEvent, EventSink, Reporter};
 use super::resources::{Spec, invalid};
 use super::{Standalone, apps::ValidApp};
-use crate::api::Reason;
+use crate::api::{PendingRemoval, Reason};
 use crate::cluster::{ClusterClient, InFlightWrites};
 use crate::deploy::{DeployTarget, Holder, Installation, Progress, RenderResult, SealingKey, StepResult};
 use crate::error::{Failure, Result};
@@ -38,11 +39,19 @@ struct LocalApp<'a> {
     dependencies: Vec<usize>,
     /// `None` until the App has succeeded or failed.
     succeeded: watch::Sender<Option<bool>>,
+    /// Whether the App has not succeeded because it waits for approval.
+    is_held: AtomicBool,
 }
 
 impl Standalone {
     /// Connects to the current cluster. `writes` tracks the Apps' requests, which outlast a cancelled deploy.
-    pub async fn local_apps(&self, writes: &InFlightWrites, sink: EventSink, holder: &Holder) -> Result<LocalApps<'_>> {
+    pub async fn local_apps(
+        &self,
+        writes: &InFlightWrites,
+        sink: EventSink,
+        holder: &Holder,
+        approvals: &[String],
+    ) -> Result<LocalApps<'_>> {
         let mut unsorted = Vec::new();
         for resource in self.required_resources(false).await? {
             let valid = resource.spec.and_then(|spec| match spec {
@@ -67,13 +76,13 @@ impl Standalone {
             location.account.take_if(|_| spec.cluster.is_none() && spec.service_account_name.is_none());
             let dependencies: Vec<_> = (0..apps.len()).filter(|index| depends(&valid, &apps[*index].valid)).collect();
             let (app, sink, holder) = (meta.name.clone(), Some(sink), holder.clone());
-            let reporter = Arc::new(Reporter { app, sink, holder, ..Reporter::default() });
+            let reporter = Arc::new(Reporter { app, sink, holder, approvals: approvals.into(), ..Reporter::default() });
             if dependencies.len() < spec.depends_on.len() {
                 let warning = "dependsOn names an App that is not in the files, which is not waited for";
                 reporter.report(DeployEvent::Warning, warning);
             }
-            let (api, succeeded) = (api.clone(), watch::Sender::new(None));
-            apps.push(LocalApp { standalone: self, valid, location, api, reporter, dependencies, succeeded });
+            let (api, succeeded, is_held) = (api.clone(), watch::Sender::new(None), AtomicBool::new(false));
+            apps.push(LocalApp { standalone: self, valid, location, api, reporter, dependencies, succeeded, is_held });
         }
         let names: Vec<_> = unsorted.iter().map(|valid| valid.app.meta.name.as_str()).collect();
         if !names.is_empty() {
@@ -103,6 +112,11 @@ impl LocalApps<'_> {
             std::future::pending::<()>().await;
         }
         Ok(self.all_succeeded())
+    }
+
+    /// Whether every App that has not succeeded waits for approval.
+    pub fn only_await_approval(&self) -> bool {
+        self.0.iter().all(|app| *app.succeeded.borrow() == Some(true) || app.is_held.load(Ordering::Relaxed))
     }
 
     fn all_succeeded(&self) -> bool {
@@ -214,6 +228,12 @@ impl LocalApp<'_> {
     fn report_progress(&self, progress: &Progress) -> bool {
         let kept = describe_kept(&progress.kept);
         progress.warnings.iter().chain(&kept).for_each(|warning| self.reporter.report(DeployEvent::Warning, warning));
+        if let Some(PendingRemoval { id, action }) = &progress.held {
+            self.is_held.store(true, Ordering::Relaxed);
+            let message = format!("it would {action}. Correct the mistake, or run again with --approve {id}");
+            self.finish(Err(Failure::new(Reason::RemovalHeld, message)));
+            return true;
+        }
         match &progress.result {
             StepResult::Done => self.finish(Ok(format!("revision {} is deployed", progress.revision.unwrap_or(0)))),
             StepResult::Failed(failure) if progress.is_settled => self.finish(Err(failure.clone())),

@@ -153,7 +153,12 @@ mod tests {
         let mut redactor = Redactor::default();
         redactor.allow("a b c v x z eu us web proxy user me password key");
         redactor.deny("sword\"fish");
-        let rendered = Manifest { origin: "".into(), secrets: redactor.classify(&after), object: after.clone() };
+        let rendered = Manifest {
+            origin: "".into(),
+            secrets: redactor.classify(&after),
+            object: after.clone(),
+            is_chart_crd: false,
+        };
         let texts = [&before, &after].into_iter().flat_map(|object| rendered.secrets.fields.secrets_in(object));
         let key = ObjectKey { group: String::new(), kind: kind.into(), namespace: String::new(), name: "a".into() };
         between(&key, before.clone(), after.clone(), &Secrets::new(texts.collect(), [&rendered].into_iter()))

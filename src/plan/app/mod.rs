@@ -27,12 +27,12 @@ pub enum RemovalDecision {
     Orphan,
 }
 
-/// A standalone App is one target, and so within any limit, unless it prunes resources that have targets of their own.
-/// The Apps of a definition's instances are limited together.
+/// A standalone App is one target, and so within any limit, unless it prunes resources that have targets of their own
+/// or drops part of a CRD. The Apps of a definition's instances are limited together.
 pub fn removal_decision(app: &StoredApp, removal: &PendingRemoval) -> RemovalDecision {
     let is_standalone = app.app_set().is_none() && limiting_crd(app, removal).is_none();
     match app.meta.approval() {
-        _ if is_standalone && !removal.id.starts_with(PendingRemoval::APPS) => RemovalDecision::Delete,
+        _ if is_standalone && !removal.always_needs_approval() => RemovalDecision::Delete,
         Some(token) if token == removal.id => RemovalDecision::Delete,
         Some(token) if token == removal.orphan_token() => RemovalDecision::Orphan,
         _ => RemovalDecision::Wait,

@@ -56,7 +56,7 @@ fn a_deleted_app_is_uninstalled_only_when_nothing_speaks_against_it() {
 #[test]
 fn a_removal_that_counts_waits_for_its_own_token() {
     use RemovalDecision::*;
-    let [moves, apps] = [PendingRemoval::MOVE, PendingRemoval::APPS]
+    let [moves, apps, crds] = [PendingRemoval::MOVE, PendingRemoval::APPS, PendingRemoval::CRD]
         .map(|prefix| PendingRemoval { id: format!("{prefix}1"), action: String::new() });
     let (generated, token) = (generated(), |token: &str| annotated(keys::APPROVE_ANNOTATION, token));
     let instance = json!({"metadata": {"annotations": {keys::OWNER_ANNOTATION: "shops.a.b/n/a"}}, "spec": {"fetch": [], "instance": {"name": "a"}}});
@@ -70,6 +70,9 @@ fn a_removal_that_counts_waits_for_its_own_token() {
         (app(&[]), &moves, Delete),
         (app(&[]), &apps, Wait),
         (app(&[&token(&apps.id)]), &apps, Delete),
+        (app(&[]), &crds, Wait),
+        (app(&[&instance, &edited]), &crds, Wait),
+        (app(&[&instance, &token(&crds.id)]), &crds, Delete),
         (app(&[&generated]), &moves, Wait),
         (app(&[&generated, &token(&apps.id)]), &moves, Wait),
         (app(&[&generated, &token(&moves.id)]), &moves, Delete),

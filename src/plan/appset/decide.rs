@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::Value;
 
 use super::counts::{TargetCounts, TargetState};
+use super::crd_changes::CrdChanges;
 use super::observed::{ActiveRevision, Observed};
 use super::rollout::{CurrentRevision, DesiredRevision, RolloutInputs, RolloutState, Rules, TargetHealth};
 use super::stale_apps::{self, StaleApp, StaleApps};
@@ -37,6 +38,7 @@ pub struct Decision<'a> {
     pub rows: Vec<TargetRow<'a>>,
     pub phase: RolloutState,
     pub stale: StaleApps,
+    pub crds: CrdChanges<'a>,
     /// The Apps that someone has deleted while they are wanted. They go without an uninstall, to be created again.
     pub recreate: Vec<&'a Arc<StoredApp>>,
     /// The Apps to create only so that they can be removed. See [`super::recreate`].
@@ -51,9 +53,15 @@ pub struct DesiredApp<'a> {
     pub target: &'a ExpandedTarget,
     pub digest: &'a str,
     pub newcomer: bool,
+    pub is_rollback: bool,
 }
 
 impl Decision<'_> {
+    /// The token and the message of the one hold that status shows.
+    pub(super) fn held(&self) -> Option<&(String, String)> {
+        self.stale.held.as_ref().or(self.crds.held.as_ref())
+    }
+
     pub fn desired_apps<'a>(&'a self, observed: &'a Observed) -> Vec<DesiredApp<'a>> {
         let (wanted, good) = (&observed.revisions.wanted, observed.revisions.good.as_ref());
         let desired = |row: &'a TargetRow| {
@@ -62,7 +70,11 @@ impl Decision<'_> {
                 DesiredRevision::Good => (good.unwrap_or(wanted), row.good.as_ref()?),
             };
             let newcomer = row.rollout.newcomer && revision.number().is_some();
-            Some(DesiredApp { row, revision, target, digest, newcomer })
+            // An App may still have a revision that was rolled back when the next one begins.
+            let current = row.app.and_then(|app| app.member.as_ref()?.revision);
+            let is_rollback = observed.revisions.mode != Mode::Newest
+                || current.zip(revision.number()).is_some_and(|(current, next)| next < current);
+            Some(DesiredApp { row, revision, target, digest, newcomer, is_rollback })
         };
         self.rows.iter().filter_map(desired).collect()
     }
@@ -80,11 +92,12 @@ pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Deci
     table.is_partial |= !placeholders.is_empty();
     let stale = remove(observed, &table, &phase, memory, &mut state.removals, now);
     let rows = table.rows;
+    let crds = state.crd_approvals.decide(observed, &rows);
     let recorded_at =
         observed.revisions.recorded.and_then(|recorded| conclude_recorded(&mut state, &rows, recorded, now));
     let soak_until = if let RolloutState::Soaking(_, until) = phase { Some(until) } else { None };
     let requeue_at = [soak_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
-    Decision { state, recreate, placeholders, rows, phase, stale, requeue_at }
+    Decision { state, recreate, placeholders, rows, phase, stale, crds, requeue_at }
 }
 
 /// Moves the rollout on, sets each row's desired revision, and records in the history how the rollout has ended.

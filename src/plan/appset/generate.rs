@@ -29,6 +29,8 @@ pub struct TemplateRevision<'a> {
     pub id: &'a str,
     /// For [`Member::generation`].
     pub since: i64,
+    /// For [`Member::rollback`].
+    pub is_rollback: bool,
 }
 
 /// An App as its AppSet wants it.

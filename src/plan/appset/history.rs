@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::crd_changes::CrdApprovals;
 use super::{InputRef, Pins, recreate::DeletedApps, rollout::RolloutProgress, template::PreparedTemplate};
 use crate::api::{Outcome, Reason};
 use crate::error::{Failure, Result};
@@ -28,6 +29,8 @@ pub struct AppSetState {
     pub inputs_with_keys: BTreeSet<String>,
     #[serde(rename = "deletedApps", skip_serializing_if = "DeletedApps::is_empty")]
     pub deleted_apps: DeletedApps,
+    #[serde(rename = "crdApprovals", skip_serializing_if = "CrdApprovals::is_unused")]
+    pub crd_approvals: CrdApprovals,
 }
 
 /// All that a set's Apps are made from, apart from their clusters.

@@ -10,6 +10,7 @@
 
 pub mod context;
 mod counts;
+mod crd_changes;
 mod decide;
 mod expansion;
 mod generate;

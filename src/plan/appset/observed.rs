@@ -101,7 +101,13 @@ impl ActiveRevision {
 
     pub fn as_template(&self) -> TemplateRevision<'_> {
         let revision = self.revision.as_ref().map(|(number, revision)| (*number, &revision.pins));
-        TemplateRevision { template: &self.template.content, revision, id: &self.id, since: self.since }
+        TemplateRevision {
+            template: &self.template.content,
+            revision,
+            id: &self.id,
+            since: self.since,
+            is_rollback: false,
+        }
     }
 }
 

@@ -133,7 +133,8 @@ impl StaleApps {
 /// Says why each stale App of an AppSet is stale, and adds the Apps that ask to move or to prune.
 pub(super) fn find(observed: &Observed, rows: &[TargetRow], now: i64) -> Vec<StaleApp> {
     let requests = rows.iter().filter_map(|row| row.app).filter_map(|app| {
-        let request = app.status.pending_removal.clone().filter(|_| app.ready_condition().is_some())?;
+        let request =
+            app.status.pending_removal.clone().filter(|it| app.ready_condition().is_some() && !it.is_crd_change())?;
         (app.meta.deleted.is_none() && app.meta.is_controlled_by(&observed.set.meta))
             .then(|| StaleApp { request: Some(request), ..StaleApp::new(app, StaleReason::Deselected) })
     });

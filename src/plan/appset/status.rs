@@ -13,7 +13,7 @@ use crate::api::{
 };
 use crate::error::Failure;
 use crate::model::{HUB_CLUSTER, Kind, Meta, ReconcileState, StoredApp, SyncState};
-use crate::plan::{RemovalAction, StaleReason, removal::Hold, set_status};
+use crate::plan::{RemovalAction, StaleReason, crd, removal::Hold, set_status};
 use crate::util::{truncate_middle, whole_seconds};
 
 pub type Report = set_status::Report<AppSetStatus>;
@@ -26,6 +26,7 @@ impl Report {
         count_stale(&mut counts, &decision.stale);
         let (state, mut status) = (reconcile_state(observed, decision, &counts), counts.status);
         status.warnings.extend(describe_kept(&decision.rows));
+        status.warnings.extend(describe_crd_warnings(&decision.rows));
         if observed.spec.rollout.is_some() {
             status.stages = count_stages(rules, &decision.rows);
         }
@@ -50,7 +51,7 @@ impl Report {
             let (number, source, outcome) = (entry.number, entry.source.clone(), entry.outcome);
             status.history.push(RevisionStatus { number, source, time: time(entry.time), outcome });
         }
-        let (token, held) = decision.stale.held.clone().unzip();
+        let (token, held) = decision.held().cloned().unzip();
         let stage_token = if let RolloutState::AwaitingApproval(_, token) = phase { Some(token.clone()) } else { None };
         status.pending_approval = token.or(stage_token);
         status.pending_removal = decision.stale.request.clone();
@@ -114,6 +115,7 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
     let message = waiting.as_ref().map_or(summary.clone(), |waiting| format!("{summary}; {waiting}"));
     let awaits_approval = matches!(decision.phase, RolloutState::AwaitingApproval(..));
     let held = decision.stale.held.as_ref().filter(|_| awaits_approval || !is_hold_outdated(observed, decision));
+    let held = held.or(decision.crds.held.as_ref().filter(|_| !revisions.inputs.resolving));
     match (&revisions.inputs.error, counts.first_failure(&message), held) {
         (Some(error), ..) if counts.status.failed == 0 => {
             ReconcileState::Failed(error.clone().at(format!("{summary}; no newer revision can be made")))
@@ -207,4 +209,13 @@ fn describe_kept(rows: &[TargetRow]) -> Option<String> {
     Some(format!(
         "{count} targets keep data that is no longer rendered, such as {object} on cluster {cluster}; App {app} says how to remove it"
     ))
+}
+
+/// The targets' warnings about their CRDs, in one line.
+fn describe_crd_warnings(rows: &[TargetRow]) -> Option<String> {
+    let warned =
+        rows.iter().filter_map(|row| Some((row, row.app?.status.warnings.iter().find(|it| crd::is_warning(it))?)));
+    let warned = Vec::from_iter(warned);
+    let ((row, warning), count) = (warned.first()?, warned.len());
+    Some(format!("{count} targets have a warning about a CRD, such as on cluster {}: {warning}", row.cluster.name()))
 }

@@ -238,3 +238,37 @@ fn status_stays_under_16_kib_at_10_000_targets() {
     assert_eq!((status.failed, status.history.len()), (10_000, 21));
     assert!(!status.failures.is_empty() && serde_json::to_vec(&status).unwrap().len() < 16 << 10);
 }
+
+#[test]
+fn one_approval_covers_one_change_of_crds_on_every_target_until_the_revision_ends() {
+    let mut observed = observed(json!({}), app("old"), Unselected);
+    let (key, cluster) = observed.clusters.first_key_value().unwrap();
+    let (key, name) = (key.clone(), cluster.wanted.clone().unwrap().unwrap().targets.keys().next().unwrap().clone());
+    observed.stale.clear();
+    // Lets the only target ask for `id` at `commit`, and returns the token that waits and the Apps that are released.
+    let ask = |observed: &mut Observed, id: &str, commit: &str, approval: &str| {
+        let mut asking = app("new");
+        let state = ReconcileState::Working(Reason::RemovalHeld, String::new());
+        asking.status.summary = summarize(&asking.status.summary, 0, &state, &[]);
+        asking.status.pending_removal = Some(crate::api::PendingRemoval { id: id.into(), action: "drop".into() });
+        (asking.meta.name, asking.meta.controller) = (name.clone(), Some(Box::default()));
+        asking.status.sources = vec![commit.into()];
+        observed.apps.insert(key.clone(), vec![Arc::new(asking)]);
+        let annotations = &mut Arc::get_mut(&mut observed.set).unwrap().meta.annotations;
+        annotations.insert(keys::APPROVE_ANNOTATION.into(), approval.into());
+        let Decision { state, crds, stale, .. } = decide_once(observed);
+        assert!(stale.apps.is_empty(), "the removal limit must not decide on it");
+        let outcome = (crds.held.map(|(token, _)| token), crds.approved.len());
+        observed.state = state;
+        outcome
+    };
+    let (Some(token), 0) = ask(&mut observed, "crd-a-1", "c1", "") else { panic!("one target is not held") };
+    assert!(ask(&mut observed, "crd-b-1", "c1", &token).0.is_some());
+    assert_eq!(ask(&mut observed, "crd-a-1", "c1", &token), (None, 1));
+    assert_eq!(ask(&mut observed, "crd-a-2", "c1", "another"), (None, 1));
+    assert!(ask(&mut observed, "crd-a-2", "c2", &token).0.is_some());
+
+    let spec = json!({"values": {"a": 1}});
+    observed.revisions = self::observed(spec, app("old"), Unselected).revisions;
+    assert!(ask(&mut observed, "crd-a-3", "c1", &token).0.is_some_and(|next| next != token));
+}

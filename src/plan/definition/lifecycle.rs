@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::list_first;
 use crate::api::{Reason, keys};
 use crate::error::Failure;
 use crate::model::{Meta, Metadata, ReconcileState};
+use crate::util::list_first;
 
 const INSTANCES_NAMED: usize = 5;
 

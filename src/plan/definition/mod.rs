@@ -20,11 +20,3 @@ pub use self::schema_change::{SchemaChange, mismatch, with_defaults};
 fn is_expression(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.contains("${{"))
 }
-
-/// Joins the first `max` of `items`, and says how many more there are.
-fn list_first(items: &[String], max: usize, separator: &str) -> String {
-    match items.split_at(items.len().min(max)) {
-        (all, []) => all.join(separator),
-        (first, rest) => format!("{} and {} more", first.join(separator), rest.len()),
-    }
-}

@@ -25,9 +25,9 @@ pub fn limiting_crd<'a>(app: &'a StoredApp, removal: &PendingRemoval) -> Option<
     app.instance_crd().filter(|_| counts(&app.meta, removal))
 }
 
-/// A prune of many Apps always needs an approval of its own.
+/// A prune of many Apps, and a change of CRDs, always need an approval of their own.
 fn counts(child: &Meta, removal: &PendingRemoval) -> bool {
-    !child.has_annotation(keys::INSTANCE_EDIT_ANNOTATION) && !removal.id.starts_with(PendingRemoval::APPS)
+    !child.has_annotation(keys::INSTANCE_EDIT_ANNOTATION) && !removal.always_needs_approval()
 }
 
 /// The name of the CRD whose AppDefinition has yet to answer `removal`. If no definition [`decides_for`] that CRD, the

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::list_first;
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::expr::{Condition, Scope};
-use crate::{model::Metadata, util::truncate_middle};
+use crate::util::{list_first, truncate_middle};
+use crate::{model::Metadata, plan::schema::SchemaNode};
 
 const FIELDS_NAMED: usize = 20;
 const INSTANCES_NAMED: usize = 3;
@@ -86,16 +86,12 @@ impl Validator {
                 self.found.insert(format!("{path}.{name} would be required"));
             }
         }
-        let keeps_unknown = !self.prunes
-            || schema["x-kubernetes-preserve-unknown-fields"] == true
-            || schema["additionalProperties"] == true;
-        let is_resource = schema["x-kubernetes-embedded-resource"] == true;
         for (name, value) in fields {
             let path = format!("{path}.{}", truncate_middle(name, 100));
-            match known.get(name).or(Some(&schema["additionalProperties"]).filter(|rest| rest.is_object())) {
-                _ if is_resource && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
+            match SchemaNode::new(schema).field(name).map(|field| field.schema) {
+                Some(schema) if !schema.is_object() => {}
                 Some(schema) if !value.is_null() || schema["nullable"] == true => self.value(schema, value, &path),
-                None if keeps_unknown => {}
+                None if !self.prunes => {}
                 _ => drop(self.found.insert(format!("{path} would be dropped"))),
             }
         }

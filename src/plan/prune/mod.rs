@@ -67,6 +67,8 @@ impl PruneAction {
 pub struct PruneInputs<'a> {
     pub cause: PruneCause,
     pub is_namespace: bool,
+    /// The object is a CRD from a chart's `crds/`. Other releases may rely on it without a trace, so Helm never deletes it.
+    pub is_chart_crd: bool,
     /// The owner annotation says that the object was there before, and is a Namespace or holds more than the render.
     pub is_adopted: bool,
     pub other_owner: Option<&'a str>,
@@ -143,7 +145,7 @@ pub fn stale<'a>(
 pub fn decide(object: &PruneInputs, lookups: &Lookups) -> Result<PruneAction, Lookup> {
     let is_valid_without_app = || lookups.valid_without_app.ok_or(Lookup::ValidWithoutApp);
     let app_fields = || lookups.app_fields.ok_or(Lookup::AppFields);
-    let is_partial = object.is_adopted && !object.is_namespace;
+    let is_partial = object.is_adopted && !object.is_namespace && !object.is_chart_crd;
     let may_delete = matches!(object.cause, PruneCause::Prune | PruneCause::Uninstall | PruneCause::Move);
 
     if let Some(other) = object.other_owner {
@@ -154,6 +156,7 @@ pub fn decide(object: &PruneInputs, lookups: &Lookups) -> Result<PruneAction, Lo
         (PruneCause::Orphan, _) => return Ok(PruneAction::Orphan("removal.policy is Orphan".into())),
         (PruneCause::HandOver, _) => return Ok(PruneAction::Orphan("another App is taking it over".into())),
         (_, Some(why)) if object.keep || !object.delete_data => return Ok(PruneAction::KeepData(why.into())),
+        _ if object.is_chart_crd => return Ok(PruneAction::Orphan("it comes from a chart's crds/".into())),
         _ if object.keep => return Ok(PruneAction::Orphan("it is marked never to be deleted".into())),
         _ if object.needs_confirmation && !object.delete_data => return Ok(PruneAction::KeepData(UNCONFIRMED.into())),
         _ => {}

@@ -21,6 +21,7 @@ fn decision(facts: &str) -> String {
     let inputs = PruneInputs {
         cause: causes.into_iter().find(|(fact, _)| has(fact)).map_or(PruneCause::Prune, |(_, cause)| cause),
         is_namespace: has("namespace"),
+        is_chart_crd: has("chart-crd"),
         is_adopted: has("adopted"),
         other_owner: has("shared").then_some("b"),
         is_claimed: has("claimed"),
@@ -69,6 +70,8 @@ fn an_object_is_deleted_only_if_no_rule_keeps_it_and_only_needed_lookups_are_mad
         ("shared adopted valid-without namespace", r#"Shared("b") []"#),
         ("shared adopted valid-without orphan", r#"Shared("b") []"#),
         ("shared adopted valid-without hand-over", r#"Shared("b") []"#),
+        ("chart-crd uninstall", r#"Orphan("it comes from a chart's crds/") []"#),
+        ("chart-crd shared adopted valid-without", r#"Shared("b") []"#),
         ("needed", r#"KeepData("needed") []"#),
         ("needed delete-data", "Delete [Data, Contents]"),
         ("needed delete-data keep", r#"KeepData("needed") []"#),

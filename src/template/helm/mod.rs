@@ -135,6 +135,7 @@ impl Helm {
         finished?;
         let (written, path) = (folder.path().join("output"), self.path.clone());
         let documents = blocking(move || output::read(&written, &path)).await?;
+        run.chart_crds.extend(release::crds(&self.path, &documents).into_iter().map(|(_, name)| name));
         if run.release.is_stored {
             run.chart = Some(release::describe(run, folder.path(), &self.path, flags, &documents).await?);
         }

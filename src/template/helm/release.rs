@@ -96,12 +96,13 @@ async fn with_flags(run: &Run, mut values: Values, flags: &[String]) -> Result<V
     Ok(values)
 }
 
-fn crds(path: &str, documents: &[Document]) -> BTreeSet<(String, String)> {
-    let identity = |Document { value, .. }: &Document| {
-        (value["kind"].as_str().unwrap_or_default().to_owned(), value.name().to_owned())
-    };
+pub(super) fn crds(path: &str, documents: &[Document]) -> BTreeSet<(String, String)> {
+    fn objects(Document { value, .. }: &Document) -> &[Value] {
+        value["items"].as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    }
+    let identity = |value: &Value| (value["kind"].as_str().unwrap_or_default().to_owned(), value.name().to_owned());
     let is_crd = |document: &&Document| is_in_crds(document.origin.strip_prefix(path).unwrap_or_default());
-    documents.iter().filter(is_crd).map(identity).collect()
+    documents.iter().filter(is_crd).flat_map(objects).map(identity).collect()
 }
 
 /// Whether a file is in the `crds/` of a chart or of one of its subcharts.

@@ -151,6 +151,7 @@ impl<'a> Set<'a> {
         let complete = |member: &mut Member| {
             (member.template, member.generation, member.digest) = (revision.id.into(), revision.since, digest);
             (member.revision, member.newcomer) = (revision.revision.map(|(number, _)| number), newcomer);
+            member.rollback = revision.is_rollback;
             member.stage = self.stages().get(target.stage).map(|stage| stage.name.clone());
         };
         Generator::new(self, revision.template, cluster, &target.key).unpinned_app()?.finish(self, name, pins, complete)

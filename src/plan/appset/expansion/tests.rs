@@ -35,7 +35,8 @@ impl Case {
     }
 
     fn apps(&self) -> Vec<Value> {
-        let revision = TemplateRevision { template: &self.template, revision: None, id: "", since: 0 };
+        let revision =
+            TemplateRevision { template: &self.template, revision: None, id: "", since: 0, is_rollback: false };
         let targets = self.expand(None, Expansion::default()).unwrap().targets;
         let generate = |name, target| self.set().generate(revision, &self.cluster, name, target, false).unwrap();
         targets.iter().map(|(name, target)| generate(name, target).object).collect()
