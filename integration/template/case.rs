@@ -119,7 +119,7 @@ impl Case {
                 fetch_sources(&Fetcher::new()?, &spec, &context.references, &context.network, Duration::ZERO).await?;
             Renderer::default().render(prepare(&spec, fetched.files, context).await?).await
         };
-        block_on(render).map(by_name)
+        block_on(render).map(|output| by_name(output.manifests))
     }
 
     /// The objects by name.
