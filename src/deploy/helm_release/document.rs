@@ -10,9 +10,9 @@ use serde_json::{Map, Value, json};
 
 use super::StoredChart;
 use crate::deploy::{DeployPlan, Planned, Role};
-use crate::manifest::{self, Manifest};
+use crate::manifest::{self, HELM_HOOK, Manifest};
 use crate::model::Metadata;
-use crate::plan::helm_release::{HOOK_ANNOTATION, NAME_ANNOTATION, NAMESPACE_ANNOTATION, ReleaseId, Status};
+use crate::plan::helm_release::{NAME_ANNOTATION, NAMESPACE_ANNOTATION, ReleaseId, Status};
 use crate::util::gzip::{Compression, deflate, inflate};
 
 /// The users of the release's namespace can write its Secrets, so what one may cost to read is bounded.
@@ -151,7 +151,7 @@ fn hook(planned: &Planned) -> Option<Value> {
         "kind": planned.key.kind,
         "path": source(planned),
         "manifest": manifest::to_yaml(&object),
-        "events": list(object.annotation(HOOK_ANNOTATION)?),
+        "events": list(object.annotation(HELM_HOOK)?),
         "weight": planned.hook().weight,
         "delete_policies": object.annotation("helm.sh/hook-delete-policy").map(list),
     }))

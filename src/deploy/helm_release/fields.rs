@@ -7,18 +7,17 @@ use serde_json::{Value, json};
 
 use crate::deploy::managed_fields::{is_applied_by, managers, metadata_holders, unite};
 use crate::deploy::{apply::field_set::narrow, owner, text};
-use crate::plan::helm_release::{HOOK_ANNOTATION, NAME_ANNOTATION};
+use crate::plan::helm_release::NAME_ANNOTATION;
 
 pub(super) const HELM: &str = "helm";
 
 /// Whether Helm wrote an entry of `managedFields`. A program that embeds Helm writes under its own name.
-pub(super) fn is_helms(entry: &Value, live: &Value) -> bool {
+fn is_helms(entry: &Value, live: &Value) -> bool {
     let manager = text(&entry["manager"]);
-    let mut markers =
-        [NAME_ANNOTATION, HOOK_ANNOTATION].into_iter().flat_map(|key| metadata_holders(live, "annotations", key));
+    let markers = metadata_holders(live, "annotations", NAME_ANNOTATION);
     entry["subresource"].is_null()
         && !owner::is_owner(manager)
-        && ([HELM, "helm-controller"].contains(&manager) || markers.any(|marker| marker["manager"] == manager))
+        && ([HELM, "helm-controller"].contains(&manager) || markers.iter().any(|marker| marker["manager"] == manager))
 }
 
 /// The `managedFields` without the entries that are `from`, and with `set` among what `to` has applied.

@@ -18,12 +18,10 @@ pub(super) use self::{store::delete_all, store::sync, takeover::Takeover};
 use super::{DeployPlan, DeployTarget, Record, text};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::manifest::{Manifest, is_kapp_config};
+use crate::manifest::{HELM_HOOK, Manifest, is_kapp_config};
 use crate::model::Metadata;
 use crate::plan::helm_release::render::ReleaseFacts;
-use crate::plan::helm_release::{
-    ChartDescription, HOOK_ANNOTATION, KnownRelease, ReleaseId, ReleaseSecret, has_helm_deployed,
-};
+use crate::plan::helm_release::{ChartDescription, KnownRelease, ReleaseId, ReleaseSecret, has_helm_deployed};
 
 /// The release that a revision takes over or stores. It is part of the stored revision.
 #[derive(Serialize, Deserialize)]
@@ -45,7 +43,7 @@ impl RenderedRelease {
         let Some(ChartDescription { chart, config, crds }) = chart else { return Self { id, stored: None } };
         for Manifest { object, .. } in manifests {
             let is_from_crds = crds.contains(&(text(&object["kind"]).into(), object.name().into()));
-            if !is_from_crds && !is_kapp_config(object) && object.annotation(HOOK_ANNOTATION).is_none() {
+            if !is_from_crds && !is_kapp_config(object) && object.annotation(HELM_HOOK).is_none() {
                 id.mark(object);
             }
         }

@@ -10,9 +10,9 @@ use crate::api::Reason;
 use crate::cluster::{ApiError, ClusterClient};
 use crate::deploy::{Options, owner, text};
 use crate::error::{Failure, Result};
-use crate::manifest::Manifest;
+use crate::manifest::{HELM_HOOK, Manifest};
 use crate::model::{CRD, Metadata, NAMESPACE};
-use crate::plan::helm_release::{HOOK_ANNOTATION, NAME_ANNOTATION, NAMESPACE_ANNOTATION, ReleaseId, current};
+use crate::plan::helm_release::{NAME_ANNOTATION, NAMESPACE_ANNOTATION, ReleaseId, current};
 
 const FLUX_NAMESPACE_LABEL: &str = "helm.toolkit.fluxcd.io/namespace";
 /// Each first install of a chart pays a request for each object that is probed.
@@ -29,7 +29,7 @@ pub async fn find_elsewhere(
     namespace: &str,
 ) -> Result<Option<String>> {
     let is_telling = |object: &&Value| {
-        object.annotation(HOOK_ANNOTATION).is_none() && ![CRD.1, NAMESPACE.1].contains(&text(&object["kind"]))
+        object.annotation(HELM_HOOK).is_none() && ![CRD.1, NAMESPACE.1].contains(&text(&object["kind"]))
     };
     let mut objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).filter(is_telling).collect();
     objects.sort_by_key(|object| object["apiVersion"] != "apps/v1");

@@ -18,15 +18,15 @@ use crate::deploy::apply::{Applier, field_set::remove_dropped};
 use crate::deploy::prune::action::{LiveObject, find};
 use crate::deploy::record::storage::compute;
 use crate::deploy::{DeployPlan, DeployTarget, NAMESPACE, OwnerAnnotation, Planned, Record, Role};
-use crate::deploy::{join_limited, managed_fields, owner, text};
+use crate::deploy::{join_limited, owner, text};
 use crate::error::Result;
 use crate::model::{ApiResource, Metadata, ObjectKey, ObjectRef};
-use crate::plan::helm_release::{self, HOOK_ANNOTATION, ReleaseId, ReleaseSecret, Status, render::check_idle};
+use crate::plan::helm_release::{self, ReleaseId, ReleaseSecret, Status, render::check_idle};
 use crate::util::truncate_middle;
 
 /// How many failed revisions are read besides the deployed one.
 const MAX_FAILED: usize = 9;
-/// Stands for Helm's run in a hook's owner annotation, and for Helm's content in the inventory.
+/// Stands for Helm's content in the inventory.
 const BY_HELM: &str = "helm";
 
 pub(crate) struct Takeover {
@@ -46,7 +46,6 @@ struct Member {
     /// The object as each revision has it.
     manifests: Vec<Value>,
     is_rendered: bool,
-    is_hook: bool,
 }
 
 /// What the revisions that may have objects say.
@@ -82,10 +81,9 @@ impl Takeover {
     }
 
     async fn add_members(&mut self, target: &DeployTarget, plan: &DeployPlan, manifests: &Manifests) -> Result<()> {
-        let hooks: HashMap<_, _> = plan.hooks.iter().map(|planned| (&planned.key, planned)).collect();
-        let objects: HashMap<_, _> = plan.objects.iter().map(|planned| (&planned.key, planned)).collect();
+        let objects: HashMap<_, _> = plan.all().map(|planned| (&planned.key, planned)).collect();
         let listed = manifests.objects.iter().map(|(key, manifests)| (key, text(&manifests[0]["apiVersion"])));
-        let rendered = plan.all().map(|planned| (&planned.key, planned.summary().api_version.as_str()));
+        let rendered = plan.objects.iter().map(|planned| (&planned.key, planned.summary().api_version.as_str()));
         let candidates: BTreeMap<_, _> = listed.chain(rendered).collect();
         let refs: Vec<_> =
             candidates.into_iter().map(|(key, it)| ObjectRef { key: key.clone(), api_version: it.into() }).collect();
@@ -102,13 +100,10 @@ impl Takeover {
                 }
                 Err(failure) => return Err(failure),
             };
-            let planned = objects.get(key).or(hooks.get(key));
-            let (is_rendered, is_hook) = (planned.is_some(), !objects.contains_key(key) && hooks.contains_key(key));
-            let is_marked = self.id.has_marked(&live);
+            let (planned, is_marked) = (objects.get(key), self.id.has_marked(&live));
             let is_member = match planned {
                 _ if !target.owner.others_on(&live).is_empty() => false,
                 Some(planned) if planned.summary().kapp.role != Role::Owned => false,
-                Some(planned) if is_hook && !is_marked => is_left_by_helm(planned, &live),
                 // An object that has our annotation and is not in our inventory is a sibling's.
                 None if owner::annotations(&live).next().is_some() => false,
                 None if !is_marked => {
@@ -120,10 +115,9 @@ impl Takeover {
             if is_member {
                 let mut marks = json!({});
                 self.id.mark(&mut marks);
-                let listed = if is_marked { manifests.objects.get(key).cloned() } else { Some(vec![live.clone()]) };
-                let manifests = listed.into_iter().flatten().chain([marks]).collect();
+                let manifests = manifests.objects.get(key).into_iter().flatten().cloned().chain([marks]).collect();
                 let live = json!({"metadata": live["metadata"]});
-                self.members.insert(key.clone(), Member { resource, live, manifests, is_rendered, is_hook });
+                self.members.insert(key.clone(), Member { resource, live, manifests, is_rendered: planned.is_some() });
             }
         }
         if !unmarked.is_empty() {
@@ -171,8 +165,8 @@ impl Takeover {
             let applied = (!member.is_rendered).then(|| BY_HELM.to_owned());
             record.inventory.0.entry(key.clone()).and_modify(|entry| (entry.applied, entry.adopted) = (applied, false));
         }
-        let (history, count) = (&mut record.history, self.members.values().filter(|member| !member.is_hook).count());
-        history.objects_before = history.objects_before.max(Some(count));
+        let history = &mut record.history;
+        history.objects_before = history.objects_before.max(Some(self.members.len()));
         (history.installed, history.helm.taken_over) = (true, true);
         history.helm.store(Some(&self.id));
     }
@@ -203,8 +197,7 @@ impl Takeover {
         let mut patch = claim::patch_of(live, fields::from_helm(live, &member.manifests, &target.owner.manager()));
         let new = claim::annotation(target, key);
         let old = target.owner.annotation_on(live).unwrap_or_else(|| new.clone());
-        let run = if member.is_hook && old.run.is_empty() { BY_HELM.into() } else { old.run.clone() };
-        target.owner.annotate(&mut patch, &OwnerAnnotation { adopted: new.adopted, run, ..old });
+        target.owner.annotate(&mut patch, &OwnerAnnotation { adopted: new.adopted, ..old });
         target.owner.others_on(live).is_empty().then_some(patch)
     }
 
@@ -235,14 +228,6 @@ impl Takeover {
         let is_own = self.newest.writer == Some(writer(target));
         (!is_own).then_some(note).into_iter().chain(self.left.iter().cloned()).collect()
     }
-}
-
-/// Whether `live` is left from Helm's run of a hook that may run again. Helm gives a hook none of its annotations.
-fn is_left_by_helm(hook: &Planned, live: &Value) -> bool {
-    let rendered = hook.object();
-    let mut events = rendered.annotation(HOOK_ANNOTATION).unwrap_or_default().split(',');
-    let is_written = managed_fields::managers(live).any(|entry| fields::is_helms(entry, live));
-    events.any(|event| !event.trim().ends_with("install")) && live.annotation(HOOK_ANNOTATION).is_some() && is_written
 }
 
 impl Manifests {

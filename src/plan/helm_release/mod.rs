@@ -15,7 +15,6 @@ use crate::model::Metadata;
 pub const NAME_ANNOTATION: &str = "meta.helm.sh/release-name";
 pub const NAMESPACE_ANNOTATION: &str = "meta.helm.sh/release-namespace";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
-pub const HOOK_ANNOTATION: &str = "helm.sh/hook";
 /// Helm's default for `--history-max`.
 const MAX_HISTORY: usize = 10;
 
