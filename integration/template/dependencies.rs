@@ -178,6 +178,25 @@ fn remote_bases_files_and_charts_are_built_as_kustomize_builds_them() {
 }
 
 #[test]
+fn a_component_that_the_step_adds_may_have_remote_files() {
+    let web = Web::http(|_| answer(200, &[], config_map("remote", "").to_string()));
+    let component = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "resources": [web.url("/a.yaml")]});
+    let paths = json!({
+        "extra/kustomization.yaml": component.to_string(),
+        "app/kustomization.yaml": "resources: [map.yaml]",
+        "app/map.yaml": config_map("own", "").to_string(),
+    });
+    for template in [
+        json!([{"kustomize": {"path": "app", "edit": {"components": ["../extra"]}}}]),
+        json!([{"expand": {"paths": ["app/map.yaml"]}}, {"kustomize": {"edit": {"components": ["extra"]}}}]),
+    ] {
+        let objects =
+            Case::new().fetch_and_render(json!({"fetch": [{"inline": {"paths": paths}}], "template": template}));
+        assert_eq!(objects.unwrap(), json!({"own": config_map("own", ""), "remote": config_map("remote", "")}));
+    }
+}
+
+#[test]
 fn a_kustomization_with_a_cycle_too_many_sources_or_options_for_helm_is_refused() {
     let (case, remote, web) = (Case::new(), GitRepo::serve(), Web::http(|_| answer(200, &[], "a: b")));
     let base = |folder: &str| json!({"resources": [format!("{}//{folder}", remote.url())]});

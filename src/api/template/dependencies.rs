@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{HelmTemplate, Kustomize, Template};
+use super::{HelmTemplate, Kustomize, KustomizeEdit, Template};
 use crate::api::{NameRef, fetch::Fetch};
 
 /// A server that dependencies come from.
@@ -22,7 +22,7 @@ pub struct Repository {
     pub secret_ref: Option<NameRef>,
 }
 
-/// The steps that may have dependencies, each with only its `path` and its `repositories`.
+/// The steps that may have dependencies, each with only the fields that decide them.
 pub fn steps_with_dependencies(fetch: &[Fetch], steps: &[Template]) -> Vec<Template> {
     // As in Helm, a packaged chart must bring its dependencies.
     let is_packaged = fetch.iter().all(|entry| entry.helm_chart.is_some());
@@ -33,13 +33,24 @@ pub fn steps_with_dependencies(fetch: &[Fetch], steps: &[Template]) -> Vec<Templ
             let helm = HelmTemplate { path, repositories, ..HelmTemplate::default() };
             found.push(Template { helm_template: Some(helm.into()), ..Template::default() });
         }
-        if let Some(kustomize) = step.kustomize.as_ref().filter(|_| !after_output) {
-            let kustomize = Kustomize { patches: Vec::new(), ..Kustomize::clone(kustomize) };
+        if let Some(kustomize) = step.kustomize.as_ref().filter(|it| !after_output || it.edit_of_components().is_some())
+        {
+            let path = if after_output { Some("-".into()) } else { kustomize.path.clone() };
+            let edit = kustomize.edit_of_components();
+            let kustomize = Kustomize { path, edit, patches: Vec::new(), ..Kustomize::clone(kustomize) };
             found.push(Template { kustomize: Some(kustomize.into()), ..Template::default() });
         }
         after_output |= step.sops.is_none() && step.vault.is_none();
     }
     found
+}
+
+impl Kustomize {
+    /// The part of `edit` that adds components, if it adds any. No other part names a file.
+    pub fn edit_of_components(&self) -> Option<Box<KustomizeEdit>> {
+        let components = Some(self.edit.as_ref()?.components.clone()?);
+        Some(KustomizeEdit { components, ..KustomizeEdit::default() }.into())
+    }
 }
 
 impl Template {

@@ -19,7 +19,7 @@ use crate::api::{Reason, template};
 use crate::error::Result;
 use crate::fetch::{Files, Missing, is_within, join};
 use crate::manifest::{self, Budget, Dialect, to_yaml};
-use crate::{process::Tool, references::References, util::Digest};
+use crate::{process::Tool, references::References, util::Hasher};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -34,7 +34,7 @@ pub(super) struct Kustomize {
 }
 
 /// What the kustomizations of one folder need besides the fetched files.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Needs {
     pub missing: Vec<Missing>,
     /// What their `helmCharts` use, if they have any.
@@ -50,11 +50,18 @@ struct Layout {
 }
 
 impl Needs {
-    pub async fn of(files: &Files, path: &str) -> Result<Self> {
-        let (key, files, path) =
-            (Digest::of([files.digest().as_ref(), path.as_bytes()]), files.clone(), path.to_owned());
+    pub async fn of(files: &Files, input: &Input, spec: &template::Kustomize) -> Result<Self> {
+        let path = if let Input::Path(path) = input { Some(path) } else { None };
+        let (recurses, edit) = (spec.recurse != Some(false), spec.edit_of_components());
+        let key = Hasher::default().add(files.digest()).add_json(&(path, recurses, &edit)).finish();
+        let (files, input) = (files.clone(), input.clone());
         let find = move || {
-            let workspace = Workspace::new(&files, &bases(&files, &path), Map::new());
+            // The render reports an edit that cannot be made.
+            let Ok(edit::Prepared { source, components, .. }) = edit::prepare(&files, &input, edit.as_deref()) else {
+                return Ok(Self::default());
+            };
+            let workspace =
+                Workspace::new(&source, &[bases_of(&files, &input, recurses), components].concat(), Map::new());
             Ok(Self { missing: workspace.missing, charts: workspace.charts })
         };
         NEEDS.get(key, find).await
@@ -64,15 +71,11 @@ impl Needs {
 impl Kustomize {
     pub async fn prepare(spec: &template::Kustomize, setup: &mut Setup<'_>) -> Result<Self> {
         let input = Input::list(spec.path.as_slice(), setup)?.remove(0);
-        let charts = match &input {
-            Input::Path(_) if setup.after_output => {
-                return Err(invalid(
-                    "with a path it would drop the previous step's output; leave path out to patch that",
-                ));
-            }
-            Input::Path(path) => Needs::of(setup.files, path).await?.charts,
-            Input::Stream => None,
-        };
+        if setup.after_output && matches!(input, Input::Path(_)) {
+            return Err(invalid("with a path it would drop the previous step's output; leave path out to patch that"));
+        }
+        setup.dependencies.reads_any_file |= spec.edit_of_components().is_some();
+        let charts = Needs::of(setup.files, &input, spec).await?.charts;
         if let Some(inputs) = charts {
             let (dependencies, version) = (&mut setup.dependencies, &setup.context.kubernetes_version);
             if inputs.reads_version {
@@ -121,14 +124,10 @@ impl Kustomize {
         target: Map<String, Value>,
         references: &References,
     ) -> Result<Layout> {
-        let (bases, documents) = match &self.input {
-            Input::Stream => (Vec::new(), stream),
-            Input::Path(path) => {
-                let mut bases = bases(source, path);
-                bases.retain(|base| self.recurses || base == path);
-                let documents = other_documents(source, path, &bases, self.recurses)?;
-                (bases, documents)
-            }
+        let bases = bases_of(source, &self.input, self.recurses);
+        let documents = match &self.input {
+            Input::Stream => stream,
+            Input::Path(path) => other_documents(source, path, &bases, self.recurses)?,
         };
         let edit::Prepared { source, components, mut top } = edit::prepare(source, &self.input, self.edit.as_deref())?;
         let workspace = Workspace::new(&source, &[bases.clone(), components].concat(), target).complete()?;
@@ -152,10 +151,13 @@ impl Kustomize {
     }
 }
 
-/// The folder `path` if it has a kustomization. Otherwise, as in Flux, the outermost folders below it that have one.
-fn bases(files: &Files, path: &str) -> Vec<String> {
+/// The input's folder if it has a kustomization. Otherwise, as in Flux, the outermost folders below it that have one.
+fn bases_of(files: &Files, input: &Input, recurses: bool) -> Vec<String> {
+    let Input::Path(path) = input else { return Vec::new() };
     if FILE_NAMES.iter().any(|name| files.get(&join(path, name)).is_some()) {
         return vec![path.to_owned()];
+    } else if !recurses {
+        return Vec::new();
     }
     // Flux's own Kustomization resource may be in a file of the same name.
     let is_resource = |content: &[u8]| {
