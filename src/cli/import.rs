@@ -36,13 +36,13 @@ pub(super) struct Args {
     #[arg(long, short = 'n', value_parser = dns_label)]
     namespace: Option<String>,
     /// The kubeconfig Secret of the cluster that Argo CD or Flux runs in [default: that cluster is the hub]
-    #[arg(long, value_name = "NAME", conflicts_with = "clusters", value_parser = super::hub::not_blank)]
+    #[arg(long, value_name = "NAME", conflicts_with = "clusters", value_parser = object_name)]
     cluster: Option<String>,
     /// As --cluster, for all clusters with these labels, if each runs the same resources
     #[arg(long, value_name = "SELECTOR")]
     clusters: Option<LabelSelector>,
     /// The ServiceAccount that deploys to the hub itself [default: default]
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["cluster", "clusters"], value_parser = super::hub::not_blank)]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["cluster", "clusters"], value_parser = object_name)]
     service_account: Option<String>,
     /// Put the AppSets for Argo CD's and Flux's resources into this namespace [default: each resource's own]
     #[arg(long, value_name = "NAMESPACE", value_parser = dns_label)]
@@ -50,6 +50,10 @@ pub(super) struct Args {
     /// Also print the AppSets that may deploy something else than the old tool, paused, for you to complete
     #[arg(long)]
     allow_incomplete: bool,
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    import::is_name(text).then(|| text.into()).ok_or("it must be the name of a Kubernetes object")
 }
 
 impl Args {

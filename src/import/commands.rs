@@ -70,14 +70,16 @@ impl Context<'_> {
     }
 
     fn copy(&self, DataRef { kind, namespace, name }: DataRef, suffix: &str, data: &str) -> Value {
-        let hub = self.hub_namespace();
+        let (hub, suffix) = (self.hub_namespace(), self.cluster_suffix() + suffix);
+        // The command can be repeated, but conflicts with an object of that name from anywhere else.
+        let manager = if self.is_tool_remote() { r#""hubcap-import-$OLD""# } else { "hubcap-import" };
         let copy = if namespace == hub { format!("{name}{suffix}") } else { format!("{namespace}-{name}{suffix}") };
         let head = format!(r#"{{{{"apiVersion: v1\nkind: {kind}\nmetadata: {{name: \"{copy}\"}}\ndata:\n"}}}}"#);
         let get =
             format!("{} get {} {name} -o go-template='{head}{data}'", self.kubectl_in(namespace), kind.to_lowercase());
         self.report.before(
             format!("Copy the {kind} {namespace}/{name} for the AppSet. The copy does not follow later changes:"),
-            [format!("{get} | kubectl -n {hub} apply --server-side -f -")],
+            [format!("{get} | kubectl -n {hub} apply --server-side --field-manager {manager} -f -")],
         );
         json!({"name": copy})
     }

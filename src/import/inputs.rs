@@ -179,7 +179,7 @@ impl Resource<'_> {
 }
 
 /// Whether `text` is a DNS subdomain, as the names of most objects are.
-pub(super) fn is_name(text: &str) -> bool {
+pub fn is_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|part| !part.is_empty() && is_label(part))
 }
 

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 
 use self::draft::Draft;
 use self::field::Field;
+pub use self::inputs::is_name;
 use self::inputs::{Id, Inputs, Resource};
 use self::report::Report;
 pub use self::report::{Findings, Step};
@@ -75,6 +76,13 @@ impl Context<'_> {
         self.options.own_cluster.is_some() && self.resource.id.group != capi::GROUP
     }
 
+    /// The end of the names that are made for one cluster's resources, since other clusters may have the same ones.
+    fn cluster_suffix(&self) -> String {
+        let cluster = self.options.own_cluster.as_ref().filter(|_| self.is_tool_remote());
+        let secret = cluster.and_then(|cluster| cluster.secret_ref.as_ref());
+        secret.map(|secret| format!("-{}", secret.name)).unwrap_or_default()
+    }
+
     /// The namespace of the resource's AppSets. An AppSet must stay beside the Clusters that it selects.
     fn hub_namespace(&self) -> &str {
         let moved = self.options.into_namespace.as_deref().filter(|_| self.resource.id.group != capi::GROUP);
@@ -105,7 +113,10 @@ pub fn import(objects: &[Value], options: &Options) -> Import {
         let Some(convert) = converter(&resource.id) else { continue };
         let report = Report::default();
         let context = Context { inputs: &inputs, options, resource, report: &report };
-        let drafts = resource.read("", &report, |object| convert(context, object)).unwrap_or_default();
+        let mut drafts = resource.read("", &report, |object| convert(context, object)).unwrap_or_default();
+        for draft in drafts.iter_mut().filter(|draft| draft.clusters.is_empty()) {
+            draft.name.push_str(&context.cluster_suffix());
+        }
         let specs = Vec::from_iter(drafts.into_iter().map(|draft| (draft.to_spec(context), draft)));
         converted.push(Converted { resource, namespace: context.hub_namespace().to_owned(), specs, report });
     }

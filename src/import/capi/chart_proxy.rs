@@ -150,9 +150,11 @@ fn let_go(context: Context) {
         "-o 'jsonpath={.metadata.resourceVersion}') &&".into(),
         r#"printf '{"propagationPolicy":"Orphan","preconditions":{"resourceVersion":"%s"}}' "$v" |"#.into(),
         format!(
-            r#"kubectl delete --raw "/apis/{GROUP}/v1alpha1/namespaces/{}/$1/$2" -f - >/dev/null; }}"#,
+            r#"kubectl delete --raw "/apis/{GROUP}/v1alpha1/namespaces/{}/$1/$2" -f - >/dev/null &&"#,
             id.namespace
         ),
+        // The garbage collector changes the HelmReleaseProxies until their owner is gone.
+        format!(r#"{kubectl} wait --for=delete --timeout=2m "$1.{GROUP}/$2"; }}"#),
     ];
     let names = format!("$({kubectl} get {releases} -o 'jsonpath={{.items[*].metadata.name}}')");
     context.report.after(

@@ -115,7 +115,7 @@ fn git(context: Context, spec: &Field, namespace: &str) -> Option<Source> {
     spec.accept(&["recurseSubmodules", "gitImplementation"]);
     context.report.caveat(
         "hubcap reads no .sourceignore and always fetches submodules. A folder without a kustomization.yaml, or a \
-         chart in git, may so have more files than under Flux.",
+         chart in git, can therefore have more files than under Flux.",
     );
     Some(source(spec, json!({"git": git})))
 }
