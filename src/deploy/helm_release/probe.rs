@@ -10,7 +10,7 @@ use crate::api::Reason;
 use crate::cluster::{ApiError, ClusterClient};
 use crate::deploy::{Options, owner, text};
 use crate::error::{Failure, Result};
-use crate::manifest::{HELM_HOOK, Manifest};
+use crate::manifest::{Manifest, has_hook_annotation};
 use crate::model::{CRD, Metadata, NAMESPACE};
 use crate::plan::helm_release::{NAME_ANNOTATION, NAMESPACE_ANNOTATION, ReleaseId, current};
 
@@ -28,9 +28,8 @@ pub async fn find_elsewhere(
     options: &Options,
     namespace: &str,
 ) -> Result<Option<String>> {
-    let is_telling = |object: &&Value| {
-        object.annotation(HELM_HOOK).is_none() && ![CRD.1, NAMESPACE.1].contains(&text(&object["kind"]))
-    };
+    let is_telling =
+        |object: &&Value| !has_hook_annotation(object) && ![CRD.1, NAMESPACE.1].contains(&text(&object["kind"]));
     let mut objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).filter(is_telling).collect();
     objects.sort_by_key(|object| object["apiVersion"] != "apps/v1");
     objects.truncate(PROBED);

@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 use super::options::HelmOptions;
 use crate::api::{AppSpec, Reason, Values};
 use crate::error::Result;
+use crate::manifest;
 use crate::model::Metadata;
 use crate::plan::helm_release::{ChartDescription, render::DeclaredRelease};
 use crate::template::{Document, Run, blocking, failed, run::folder_with};
-use crate::{manifest, util::merge};
 
 const TEXT_FIELDS: [&str; 9] =
     ["apiVersion", "name", "version", "appVersion", "description", "type", "home", "icon", "kubeVersion"];
@@ -76,7 +76,7 @@ fn chart_metadata(file: &Values) -> Map<String, Value> {
 }
 
 /// `values` with the `--set` flags applied. helm reads them, for a chart that only prints its values.
-async fn with_flags(run: &Run, mut values: Values, flags: &[String]) -> Result<Values> {
+async fn with_flags(run: &Run, values: Values, flags: &[String]) -> Result<Values> {
     let flags: Vec<_> = flags.iter().filter(|flag| flag.starts_with("--set")).collect();
     if flags.is_empty() {
         return Ok(values);
@@ -84,16 +84,14 @@ async fn with_flags(run: &Run, mut values: Values, flags: &[String]) -> Result<V
     let folder = folder_with(vec![
         ("chart/Chart.yaml".into(), "{apiVersion: v2, name: values, version: 1.0.0}".into()),
         ("chart/templates/values.yaml".into(), r#"{{ dict "values" .Values | toJson }}"#.into()),
-        ("values.yaml".into(), manifest::to_yaml(&values.clone().into()).into()),
+        ("values.yaml".into(), manifest::to_yaml(&values.into()).into()),
     ])
     .await?;
     let helm = run.offline_tool("helm", folder.path()).args(["template", "--values=values.yaml"]).args(flags);
     let output = helm.args(["--", "values", "./chart"]).run(Reason::TemplateFailed).await?;
     let printed = output.split(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice::<Value>(line).ok());
-    let printed = printed.as_ref().and_then(|printed| printed["values"].as_object());
-    // Helm 4 shows a chart no null, and a null is how a value is taken out of the chart's defaults.
-    merge(&mut values, printed.ok_or_else(|| failed("helm did not print the values of the --set flags"))?);
-    Ok(values)
+    let values = printed.and_then(|mut printed| serde_json::from_value(printed.get_mut("values")?.take()).ok());
+    values.ok_or_else(|| failed("helm did not print the values of the --set flags"))
 }
 
 pub(super) fn crds(path: &str, documents: &[Document]) -> BTreeSet<(String, String)> {
