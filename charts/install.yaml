@@ -436,6 +436,11 @@ spec:
                           required:
                           - url
                           type: object
+                        sha256:
+                          description: The SHA-256 of the chart's archive in hexadecimal,
+                            or of its manifest in a registry. Other content is refused.
+                          pattern: ^([0-9a-fA-F]{64})?$
+                          type: string
                         version:
                           description: 'A version, or a range as Helm reads it, such
                             as `^1.2` or `>=1.0 <3.0`. Default: the newest that is
@@ -721,6 +726,13 @@ spec:
                 description: Start no new deploy and correct no drift. A running deploy
                   finishes, and deletion still works.
                 type: boolean
+              pinnedDependencies:
+                additionalProperties:
+                  type: string
+                description: What the dependencies of charts and kustomizations must
+                  resolve to. A rollout sets this. A dependency that is not listed
+                  follows its range or branch.
+                type: object
               rollback:
                 description: How many revisions are stored, and when to roll back
                   to one.
@@ -1416,6 +1428,14 @@ spec:
                           description: 'Whether the chart''s `crds/` folder is deployed.
                             Default: true.'
                           type: boolean
+                        integerValues:
+                          description: Dotted paths of values that the chart gets
+                            as integers, as from Helm's `--set`. Any other number
+                            is a float, as from a values file.
+                          items:
+                            type: string
+                          maxItems: 256
+                          type: array
                         kubernetesAPIs:
                           description: 'The APIs that the chart sees. Default: the
                             target''s.'
@@ -1458,6 +1478,41 @@ spec:
                             type: string
                           maxItems: 64
                           type: array
+                        repositories:
+                          description: Credentials and names for the repositories
+                            of the chart's dependencies.
+                          items:
+                            description: A server that dependencies come from.
+                            properties:
+                              name:
+                                description: The name that a chart writes as `@NAME`
+                                  or `alias:NAME` in place of the URL.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              secretRef:
+                                description: A Secret with the keys that a `fetch`
+                                  entry for this URL would take.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              url:
+                                description: The entry applies to this URL and to
+                                  those below it.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                            required:
+                            - url
+                            type: object
+                          maxItems: 32
+                          type: array
                         storageNamespace:
                           description: 'The namespace of the release''s Secrets, as
                             in Flux. Default: where the release was found, else the
@@ -1472,6 +1527,157 @@ spec:
                         valuesFrom:
                           description: Values for this step, merged over the App's
                             in order.
+                          items:
+                            description: One source of values.
+                            properties:
+                              configMapRef:
+                                description: A ConfigMap. Each key is a values file,
+                                  in the order of their names.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              downwardAPI:
+                                description: Facts about the App and its target.
+                                properties:
+                                  items:
+                                    description: The facts, and where each goes.
+                                    items:
+                                      description: One fact.
+                                      properties:
+                                        fieldPath:
+                                          description: 'A path into the App''s `metadata`:
+                                            `name`, `namespace`, `uid`, `labels` or
+                                            `annotations`.'
+                                          type: string
+                                        kappControllerVersion:
+                                          description: hubcap's version.
+                                          properties:
+                                            version:
+                                              description: Use this version instead
+                                                of the actual one.
+                                              type: string
+                                          type: object
+                                        kubernetesAPIs:
+                                          description: The target's API groups and
+                                            versions.
+                                          properties:
+                                            groupVersions:
+                                              description: Use these APIs instead
+                                                of the target's. Each is like `apps/v1`
+                                                or `apps/v1/Deployment`.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        kubernetesVersion:
+                                          description: The target's version, as `X.Y.Z`.
+                                          properties:
+                                            version:
+                                              description: Use this version instead
+                                                of the actual one.
+                                              type: string
+                                          type: object
+                                        name:
+                                          description: The dotted path of the value.
+                                            `\.` is a literal dot.
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: an item names exactly one of fieldPath,
+                                          kubernetesVersion, kappControllerVersion
+                                          and kubernetesAPIs
+                                        rule: '[has(self.fieldPath), has(self.kubernetesVersion),
+                                          has(self.kappControllerVersion), has(self.kubernetesAPIs)].exists_one(x,
+                                          x)'
+                                    maxItems: 32
+                                    type: array
+                                type: object
+                              fileRef:
+                                description: Another way to write `path`.
+                                properties:
+                                  name:
+                                    description: The file's path among the fetched
+                                      files.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              key:
+                                description: Read only this key of the Secret or ConfigMap.
+                                type: string
+                              optional:
+                                description: Skip this entry if its Secret, ConfigMap,
+                                  key or file does not exist.
+                                type: boolean
+                              path:
+                                description: A fetched values file. In a step, `-`
+                                  is the previous step's output.
+                                type: string
+                              rollout:
+                                description: How a change to some values reaches an
+                                  AppSet's targets.
+                                enum:
+                                - Staged
+                                - Immediate
+                                type: string
+                              secretRef:
+                                description: A Secret. Each key is a values file,
+                                  in the order of their names.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              targetPath:
+                                description: Take the key or file as one string, and
+                                  put it at this dotted path. `\.` is a literal dot.
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: an entry names exactly one of secretRef, configMapRef,
+                                path, fileRef and downwardAPI
+                              rule: '[has(self.secretRef), has(self.configMapRef),
+                                has(self.path), has(self.fileRef), has(self.downwardAPI)].exists_one(x,
+                                x)'
+                            - message: key needs secretRef or configMapRef
+                              rule: '!has(self.key) || has(self.secretRef) || has(self.configMapRef)'
+                            - message: targetPath needs key, path or fileRef
+                              rule: '!has(self.targetPath) || has(self.key) || has(self.path)
+                                || has(self.fileRef)'
+                          maxItems: 64
+                          type: array
+                      type: object
+                    jsonnet:
+                      description: Evaluate Jsonnet. No step that gives output may
+                        come before it.
+                      properties:
+                        libraries:
+                          description: Folders in which imports are searched. A later
+                            one wins.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                        path:
+                          description: 'The file to evaluate. A folder stands for
+                            its `main.jsonnet`, or else for each of its `*.jsonnet`
+                            files. Default: the root of the fetched files.'
+                          type: string
+                        valuesFrom:
+                          description: Values for this step, merged over the App's
+                            in order. The result is the top-level argument `values`.
                           items:
                             description: One source of values.
                             properties:
@@ -1632,6 +1838,144 @@ spec:
                       description: Build a kustomization, or patch the previous step's
                         output.
                       properties:
+                        edit:
+                          description: Changes to the folder's kustomization, made
+                            before it is built.
+                          properties:
+                            commonAnnotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations for objects and Pod templates.
+                              type: object
+                            commonLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels for objects, Pod templates and selectors.
+                              type: object
+                            components:
+                              description: The folders of components, relative to
+                                the step's `path`.
+                              items:
+                                type: string
+                              maxItems: 64
+                              type: array
+                            images:
+                              description: Other names, tags or digests for images.
+                                An entry changes the kustomization's entry of the
+                                same name.
+                              items:
+                                description: A change to one image.
+                                properties:
+                                  digest:
+                                    description: The digest to use.
+                                    type: string
+                                  name:
+                                    description: The image's name in the manifests,
+                                      without a tag.
+                                    type: string
+                                  newName:
+                                    description: The name to use instead.
+                                    type: string
+                                  newTag:
+                                    description: 'The tag to use. Empty: the one in
+                                      the manifests.'
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              maxItems: 256
+                              type: array
+                            labels:
+                              description: Labels that stay out of selectors.
+                              items:
+                                description: Labels for every object.
+                                properties:
+                                  includeTemplates:
+                                    description: Whether Pod templates get them too.
+                                    type: boolean
+                                  pairs:
+                                    additionalProperties:
+                                      type: string
+                                    description: The labels.
+                                    type: object
+                                required:
+                                - pairs
+                                type: object
+                              maxItems: 16
+                              type: array
+                            namePrefix:
+                              description: Text before every object's name.
+                              type: string
+                            nameSuffix:
+                              description: Text after every object's name.
+                              type: string
+                            namespace:
+                              description: The namespace of every object.
+                              type: string
+                            patches:
+                              description: Patches, which run after the kustomization's
+                                own, and before it changes names and images.
+                              items:
+                                description: One kustomize patch.
+                                properties:
+                                  patch:
+                                    description: A strategic merge patch or a JSON
+                                      patch, as YAML text.
+                                    type: string
+                                  target:
+                                    description: 'The objects to patch. Default: the
+                                      one that a strategic merge patch names.'
+                                    properties:
+                                      annotationSelector:
+                                        description: An annotation selector, with
+                                          the syntax of a label selector.
+                                        type: string
+                                      group:
+                                        description: The API group.
+                                        type: string
+                                      kind:
+                                        description: The kind.
+                                        type: string
+                                      labelSelector:
+                                        description: A label selector, such as `app=web`.
+                                        type: string
+                                      name:
+                                        description: The name, as a regular expression.
+                                        type: string
+                                      namespace:
+                                        description: The namespace, as a regular expression.
+                                        type: string
+                                      version:
+                                        description: The API version, without the
+                                          group.
+                                        type: string
+                                    type: object
+                                required:
+                                - patch
+                                type: object
+                              maxItems: 256
+                              type: array
+                            replicas:
+                              description: Numbers of replicas. An entry replaces
+                                the kustomization's entry of the same name.
+                              items:
+                                description: The replicas of one workload.
+                                properties:
+                                  count:
+                                    description: How many replicas it has.
+                                    format: uint32
+                                    minimum: 0
+                                    type: integer
+                                  name:
+                                    description: The workload's name.
+                                    type: string
+                                required:
+                                - count
+                                - name
+                                type: object
+                              maxItems: 256
+                              type: array
+                          type: object
                         patches:
                           description: Patches to apply to the result.
                           items:
@@ -1677,6 +2021,45 @@ spec:
                           description: 'The folder to build. Default: the previous
                             step''s output, else the root of the fetched files.'
                           type: string
+                        recurse:
+                          description: 'Whether a folder without a kustomization is
+                            read with its subfolders. Default: true.'
+                          type: boolean
+                        repositories:
+                          description: Credentials for remote bases, remote files
+                            and the repositories of `helmCharts`.
+                          items:
+                            description: A server that dependencies come from.
+                            properties:
+                              name:
+                                description: The name that a chart writes as `@NAME`
+                                  or `alias:NAME` in place of the URL.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              secretRef:
+                                description: A Secret with the keys that a `fetch`
+                                  entry for this URL would take.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              url:
+                                description: The entry applies to this URL and to
+                                  those below it.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                            required:
+                            - url
+                            type: object
+                          maxItems: 32
+                          type: array
                       type: object
                     sops:
                       description: Decrypt `*.sops.yml` and `*.sops.yaml` files for
@@ -2100,10 +2483,10 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: a step names exactly one of expand, ytt, helmTemplate,
-                      kustomize, cue, kbld, container, docker, sops and vault
+                      kustomize, cue, jsonnet, kbld, container, docker, sops and vault
                     rule: '[has(self.expand), has(self.ytt), has(self.helmTemplate),
-                      has(self.kustomize), has(self.cue), has(self.kbld), has(self.container),
-                      has(self.docker), has(self.sops), has(self.vault)].exists_one(x,
+                      has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld),
+                      has(self.container), has(self.docker), has(self.sops), has(self.vault)].exists_one(x,
                       x)'
                 maxItems: 16
                 type: array
@@ -2454,13 +2837,13 @@ spec:
                   or is held.'
                 type: string
               pendingApproval:
-                description: For an App without an AppSet, the token that approves
-                  its held prune or move.
+                description: The token that approves a held change of CRDs or, for
+                  an App without an AppSet, its held prune or move.
                 type: string
               pendingRemoval:
-                description: A prune or a move that is held. A generated App holds
-                  it until its AppSet allows it, and an instance's App until its AppDefinition
-                  does.
+                description: A prune, a move or a change of CRDs that is held. A generated
+                  App holds it until its AppSet allows it, and an instance's App until
+                  its AppDefinition does.
                 properties:
                   action:
                     description: What would be done.
@@ -2485,8 +2868,8 @@ spec:
                 minimum: 0
                 type: integer
               sources:
-                description: 'What each `fetch` entry resolved to: a commit, digest
-                  or version.'
+                description: 'What each `fetch` entry, and then each dependency of
+                  a chart or kustomization, resolved to: a commit, digest or version.'
                 items:
                   type: string
                 type: array
@@ -3597,6 +3980,11 @@ spec:
                                   required:
                                   - url
                                   type: object
+                                sha256:
+                                  description: The SHA-256 of the chart's archive
+                                    in hexadecimal, or of its manifest in a registry.
+                                    Other content is refused.
+                                  type: string
                                 version:
                                   description: 'A version, or a range as Helm reads
                                     it, such as `^1.2` or `>=1.0 <3.0`. Default: the
@@ -3852,6 +4240,13 @@ spec:
                         description: Start no new deploy and correct no drift. A running
                           deploy finishes, and deletion still works.
                         x-kubernetes-preserve-unknown-fields: true
+                      pinnedDependencies:
+                        additionalProperties:
+                          type: string
+                        description: What the dependencies of charts and kustomizations
+                          must resolve to. A rollout sets this. A dependency that
+                          is not listed follows its range or branch.
+                        type: object
                       rollback:
                         description: How many revisions are stored, and when to roll
                           back to one.
@@ -4466,6 +4861,14 @@ spec:
                                   description: 'Whether the chart''s `crds/` folder
                                     is deployed. Default: true.'
                                   x-kubernetes-preserve-unknown-fields: true
+                                integerValues:
+                                  description: Dotted paths of values that the chart
+                                    gets as integers, as from Helm's `--set`. Any
+                                    other number is a float, as from a values file.
+                                  items:
+                                    type: string
+                                  maxItems: 256
+                                  type: array
                                 kubernetesAPIs:
                                   description: 'The APIs that the chart sees. Default:
                                     the target''s.'
@@ -4507,6 +4910,39 @@ spec:
                                     type: string
                                   maxItems: 64
                                   type: array
+                                repositories:
+                                  description: Credentials and names for the repositories
+                                    of the chart's dependencies.
+                                  items:
+                                    description: A server that dependencies come from.
+                                    properties:
+                                      name:
+                                        description: The name that a chart writes
+                                          as `@NAME` or `alias:NAME` in place of the
+                                          URL.
+                                        minLength: 1
+                                        type: string
+                                      secretRef:
+                                        description: A Secret with the keys that a
+                                          `fetch` entry for this URL would take.
+                                        properties:
+                                          name:
+                                            description: The object's name.
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      url:
+                                        description: The entry applies to this URL
+                                          and to those below it.
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - url
+                                    type: object
+                                  maxItems: 32
+                                  type: array
                                 storageNamespace:
                                   description: 'The namespace of the release''s Secrets,
                                     as in Flux. Default: where the release was found,
@@ -4521,6 +4957,140 @@ spec:
                                 valuesFrom:
                                   description: Values for this step, merged over the
                                     App's in order.
+                                  items:
+                                    description: One source of values.
+                                    properties:
+                                      configMapRef:
+                                        description: A ConfigMap. Each key is a values
+                                          file, in the order of their names.
+                                        properties:
+                                          name:
+                                            description: The object's name.
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      downwardAPI:
+                                        description: Facts about the App and its target.
+                                        properties:
+                                          items:
+                                            description: The facts, and where each
+                                              goes.
+                                            items:
+                                              description: One fact.
+                                              properties:
+                                                fieldPath:
+                                                  description: 'A path into the App''s
+                                                    `metadata`: `name`, `namespace`,
+                                                    `uid`, `labels` or `annotations`.'
+                                                  type: string
+                                                kappControllerVersion:
+                                                  description: hubcap's version.
+                                                  properties:
+                                                    version:
+                                                      description: Use this version
+                                                        instead of the actual one.
+                                                      type: string
+                                                  type: object
+                                                kubernetesAPIs:
+                                                  description: The target's API groups
+                                                    and versions.
+                                                  properties:
+                                                    groupVersions:
+                                                      description: Use these APIs
+                                                        instead of the target's. Each
+                                                        is like `apps/v1` or `apps/v1/Deployment`.
+                                                      items:
+                                                        type: string
+                                                      type: array
+                                                  type: object
+                                                kubernetesVersion:
+                                                  description: The target's version,
+                                                    as `X.Y.Z`.
+                                                  properties:
+                                                    version:
+                                                      description: Use this version
+                                                        instead of the actual one.
+                                                      type: string
+                                                  type: object
+                                                name:
+                                                  description: The dotted path of
+                                                    the value. `\.` is a literal dot.
+                                                  type: string
+                                              required:
+                                              - name
+                                              type: object
+                                            maxItems: 32
+                                            type: array
+                                        type: object
+                                      fileRef:
+                                        description: Another way to write `path`.
+                                        properties:
+                                          name:
+                                            description: The file's path among the
+                                              fetched files.
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      key:
+                                        description: Read only this key of the Secret
+                                          or ConfigMap.
+                                        type: string
+                                      optional:
+                                        description: Skip this entry if its Secret,
+                                          ConfigMap, key or file does not exist.
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      path:
+                                        description: A fetched values file. In a step,
+                                          `-` is the previous step's output.
+                                        type: string
+                                      rollout:
+                                        description: How a change to some values reaches
+                                          an AppSet's targets.
+                                        type: string
+                                      secretRef:
+                                        description: A Secret. Each key is a values
+                                          file, in the order of their names.
+                                        properties:
+                                          name:
+                                            description: The object's name.
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      targetPath:
+                                        description: Take the key or file as one string,
+                                          and put it at this dotted path. `\.` is
+                                          a literal dot.
+                                        type: string
+                                    type: object
+                                  maxItems: 64
+                                  type: array
+                              type: object
+                            jsonnet:
+                              description: Evaluate Jsonnet. No step that gives output
+                                may come before it.
+                              properties:
+                                libraries:
+                                  description: Folders in which imports are searched.
+                                    A later one wins.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  type: array
+                                path:
+                                  description: 'The file to evaluate. A folder stands
+                                    for its `main.jsonnet`, or else for each of its
+                                    `*.jsonnet` files. Default: the root of the fetched
+                                    files.'
+                                  type: string
+                                valuesFrom:
+                                  description: Values for this step, merged over the
+                                    App's in order. The result is the top-level argument
+                                    `values`.
                                   items:
                                     description: One source of values.
                                     properties:
@@ -4662,6 +5232,149 @@ spec:
                               description: Build a kustomization, or patch the previous
                                 step's output.
                               properties:
+                                edit:
+                                  description: Changes to the folder's kustomization,
+                                    made before it is built.
+                                  properties:
+                                    commonAnnotations:
+                                      additionalProperties:
+                                        type: string
+                                      description: Annotations for objects and Pod
+                                        templates.
+                                      type: object
+                                    commonLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: Labels for objects, Pod templates
+                                        and selectors.
+                                      type: object
+                                    components:
+                                      description: The folders of components, relative
+                                        to the step's `path`.
+                                      items:
+                                        type: string
+                                      maxItems: 64
+                                      type: array
+                                    images:
+                                      description: Other names, tags or digests for
+                                        images. An entry changes the kustomization's
+                                        entry of the same name.
+                                      items:
+                                        description: A change to one image.
+                                        properties:
+                                          digest:
+                                            description: The digest to use.
+                                            type: string
+                                          name:
+                                            description: The image's name in the manifests,
+                                              without a tag.
+                                            type: string
+                                          newName:
+                                            description: The name to use instead.
+                                            type: string
+                                          newTag:
+                                            description: 'The tag to use. Empty: the
+                                              one in the manifests.'
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      maxItems: 256
+                                      type: array
+                                    labels:
+                                      description: Labels that stay out of selectors.
+                                      items:
+                                        description: Labels for every object.
+                                        properties:
+                                          includeTemplates:
+                                            description: Whether Pod templates get
+                                              them too.
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          pairs:
+                                            additionalProperties:
+                                              type: string
+                                            description: The labels.
+                                            type: object
+                                        required:
+                                        - pairs
+                                        type: object
+                                      maxItems: 16
+                                      type: array
+                                    namePrefix:
+                                      description: Text before every object's name.
+                                      type: string
+                                    nameSuffix:
+                                      description: Text after every object's name.
+                                      type: string
+                                    namespace:
+                                      description: The namespace of every object.
+                                      type: string
+                                    patches:
+                                      description: Patches, which run after the kustomization's
+                                        own, and before it changes names and images.
+                                      items:
+                                        description: One kustomize patch.
+                                        properties:
+                                          patch:
+                                            description: A strategic merge patch or
+                                              a JSON patch, as YAML text.
+                                            type: string
+                                          target:
+                                            description: 'The objects to patch. Default:
+                                              the one that a strategic merge patch
+                                              names.'
+                                            properties:
+                                              annotationSelector:
+                                                description: An annotation selector,
+                                                  with the syntax of a label selector.
+                                                type: string
+                                              group:
+                                                description: The API group.
+                                                type: string
+                                              kind:
+                                                description: The kind.
+                                                type: string
+                                              labelSelector:
+                                                description: A label selector, such
+                                                  as `app=web`.
+                                                type: string
+                                              name:
+                                                description: The name, as a regular
+                                                  expression.
+                                                type: string
+                                              namespace:
+                                                description: The namespace, as a regular
+                                                  expression.
+                                                type: string
+                                              version:
+                                                description: The API version, without
+                                                  the group.
+                                                type: string
+                                            type: object
+                                        required:
+                                        - patch
+                                        type: object
+                                      maxItems: 256
+                                      type: array
+                                    replicas:
+                                      description: Numbers of replicas. An entry replaces
+                                        the kustomization's entry of the same name.
+                                      items:
+                                        description: The replicas of one workload.
+                                        properties:
+                                          count:
+                                            description: How many replicas it has.
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          name:
+                                            description: The workload's name.
+                                            type: string
+                                        required:
+                                        - count
+                                        - name
+                                        type: object
+                                      maxItems: 256
+                                      type: array
+                                  type: object
                                 patches:
                                   description: Patches to apply to the result.
                                   items:
@@ -4711,6 +5424,43 @@ spec:
                                     previous step''s output, else the root of the
                                     fetched files.'
                                   type: string
+                                recurse:
+                                  description: 'Whether a folder without a kustomization
+                                    is read with its subfolders. Default: true.'
+                                  x-kubernetes-preserve-unknown-fields: true
+                                repositories:
+                                  description: Credentials for remote bases, remote
+                                    files and the repositories of `helmCharts`.
+                                  items:
+                                    description: A server that dependencies come from.
+                                    properties:
+                                      name:
+                                        description: The name that a chart writes
+                                          as `@NAME` or `alias:NAME` in place of the
+                                          URL.
+                                        minLength: 1
+                                        type: string
+                                      secretRef:
+                                        description: A Secret with the keys that a
+                                          `fetch` entry for this URL would take.
+                                        properties:
+                                          name:
+                                            description: The object's name.
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      url:
+                                        description: The entry applies to this URL
+                                          and to those below it.
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - url
+                                    type: object
+                                  maxItems: 32
+                                  type: array
                               type: object
                             sops:
                               description: Decrypt `*.sops.yml` and `*.sops.yaml`

@@ -702,6 +702,9 @@ spec:
                                   required:
                                   - url
                                   type: object
+                                sha256:
+                                  description: "The SHA-256 of the chart's archive in hexadecimal, or of its manifest in a registry. Other content is refused."
+                                  type: string
                                 version:
                                   description: "A version, or a range as Helm reads it, such as `^1.2` or `>=1.0 <3.0`. Default: the newest that is not a prerelease."
                                   type: string
@@ -909,6 +912,11 @@ spec:
                       paused:
                         description: "Start no new deploy and correct no drift. A running deploy finishes, and deletion still works."
                         x-kubernetes-preserve-unknown-fields: true
+                      pinnedDependencies:
+                        additionalProperties:
+                          type: string
+                        description: What the dependencies of charts and kustomizations must resolve to. A rollout sets this. A dependency that is not listed follows its range or branch.
+                        type: object
                       rollback:
                         description: "How many revisions are stored, and when to roll back to one."
                         properties:
@@ -1414,6 +1422,12 @@ spec:
                                 includeCRDs:
                                   description: "Whether the chart's `crds/` folder is deployed. Default: true."
                                   x-kubernetes-preserve-unknown-fields: true
+                                integerValues:
+                                  description: "Dotted paths of values that the chart gets as integers, as from Helm's `--set`. Any other number is a float, as from a values file."
+                                  items:
+                                    type: string
+                                  maxItems: 256
+                                  type: array
                                 kubernetesAPIs:
                                   description: "The APIs that the chart sees. Default: the target's."
                                   properties:
@@ -1446,6 +1460,34 @@ spec:
                                     type: string
                                   maxItems: 64
                                   type: array
+                                repositories:
+                                  description: "Credentials and names for the repositories of the chart's dependencies."
+                                  items:
+                                    description: A server that dependencies come from.
+                                    properties:
+                                      name:
+                                        description: "The name that a chart writes as `@NAME` or `alias:NAME` in place of the URL."
+                                        minLength: 1
+                                        type: string
+                                      secretRef:
+                                        description: "A Secret with the keys that a `fetch` entry for this URL would take."
+                                        properties:
+                                          name:
+                                            description: "The object's name."
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      url:
+                                        description: The entry applies to this URL and to those below it.
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - url
+                                    type: object
+                                  maxItems: 32
+                                  type: array
                                 storageNamespace:
                                   description: "The namespace of the release's Secrets, as in Flux. Default: where the release was found, else the release's namespace."
                                   type: string
@@ -1454,6 +1496,114 @@ spec:
                                   x-kubernetes-preserve-unknown-fields: true
                                 valuesFrom:
                                   description: "Values for this step, merged over the App's in order."
+                                  items:
+                                    description: One source of values.
+                                    properties:
+                                      configMapRef:
+                                        description: "A ConfigMap. Each key is a values file, in the order of their names."
+                                        properties:
+                                          name:
+                                            description: "The object's name."
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      downwardAPI:
+                                        description: Facts about the App and its target.
+                                        properties:
+                                          items:
+                                            description: "The facts, and where each goes."
+                                            items:
+                                              description: One fact.
+                                              properties:
+                                                fieldPath:
+                                                  description: "A path into the App's `metadata`: `name`, `namespace`, `uid`, `labels` or `annotations`."
+                                                  type: string
+                                                kappControllerVersion:
+                                                  description: "hubcap's version."
+                                                  properties:
+                                                    version:
+                                                      description: Use this version instead of the actual one.
+                                                      type: string
+                                                  type: object
+                                                kubernetesAPIs:
+                                                  description: "The target's API groups and versions."
+                                                  properties:
+                                                    groupVersions:
+                                                      description: "Use these APIs instead of the target's. Each is like `apps/v1` or `apps/v1/Deployment`."
+                                                      items:
+                                                        type: string
+                                                      type: array
+                                                  type: object
+                                                kubernetesVersion:
+                                                  description: "The target's version, as `X.Y.Z`."
+                                                  properties:
+                                                    version:
+                                                      description: Use this version instead of the actual one.
+                                                      type: string
+                                                  type: object
+                                                name:
+                                                  description: "The dotted path of the value. `\\.` is a literal dot."
+                                                  type: string
+                                              required:
+                                              - name
+                                              type: object
+                                            maxItems: 32
+                                            type: array
+                                        type: object
+                                      fileRef:
+                                        description: "Another way to write `path`."
+                                        properties:
+                                          name:
+                                            description: "The file's path among the fetched files."
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      key:
+                                        description: Read only this key of the Secret or ConfigMap.
+                                        type: string
+                                      optional:
+                                        description: "Skip this entry if its Secret, ConfigMap, key or file does not exist."
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      path:
+                                        description: "A fetched values file. In a step, `-` is the previous step's output."
+                                        type: string
+                                      rollout:
+                                        description: "How a change to some values reaches an AppSet's targets."
+                                        type: string
+                                      secretRef:
+                                        description: "A Secret. Each key is a values file, in the order of their names."
+                                        properties:
+                                          name:
+                                            description: "The object's name."
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      targetPath:
+                                        description: "Take the key or file as one string, and put it at this dotted path. `\\.` is a literal dot."
+                                        type: string
+                                    type: object
+                                  maxItems: 64
+                                  type: array
+                              type: object
+                            jsonnet:
+                              description: Evaluate Jsonnet. No step that gives output may come before it.
+                              properties:
+                                libraries:
+                                  description: Folders in which imports are searched. A later one wins.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  type: array
+                                path:
+                                  description: "The file to evaluate. A folder stands for its `main.jsonnet`, or else for each of its `*.jsonnet` files. Default: the root of the fetched files."
+                                  type: string
+                                valuesFrom:
+                                  description: "Values for this step, merged over the App's in order. The result is the top-level argument `values`."
                                   items:
                                     description: One source of values.
                                     properties:
@@ -1571,6 +1721,130 @@ spec:
                             kustomize:
                               description: "Build a kustomization, or patch the previous step's output."
                               properties:
+                                edit:
+                                  description: "Changes to the folder's kustomization, made before it is built."
+                                  properties:
+                                    commonAnnotations:
+                                      additionalProperties:
+                                        type: string
+                                      description: Annotations for objects and Pod templates.
+                                      type: object
+                                    commonLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: "Labels for objects, Pod templates and selectors."
+                                      type: object
+                                    components:
+                                      description: "The folders of components, relative to the step's `path`."
+                                      items:
+                                        type: string
+                                      maxItems: 64
+                                      type: array
+                                    images:
+                                      description: "Other names, tags or digests for images. An entry changes the kustomization's entry of the same name."
+                                      items:
+                                        description: A change to one image.
+                                        properties:
+                                          digest:
+                                            description: The digest to use.
+                                            type: string
+                                          name:
+                                            description: "The image's name in the manifests, without a tag."
+                                            type: string
+                                          newName:
+                                            description: The name to use instead.
+                                            type: string
+                                          newTag:
+                                            description: "The tag to use. Empty: the one in the manifests."
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      maxItems: 256
+                                      type: array
+                                    labels:
+                                      description: Labels that stay out of selectors.
+                                      items:
+                                        description: Labels for every object.
+                                        properties:
+                                          includeTemplates:
+                                            description: Whether Pod templates get them too.
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          pairs:
+                                            additionalProperties:
+                                              type: string
+                                            description: The labels.
+                                            type: object
+                                        required:
+                                        - pairs
+                                        type: object
+                                      maxItems: 16
+                                      type: array
+                                    namePrefix:
+                                      description: "Text before every object's name."
+                                      type: string
+                                    nameSuffix:
+                                      description: "Text after every object's name."
+                                      type: string
+                                    namespace:
+                                      description: The namespace of every object.
+                                      type: string
+                                    patches:
+                                      description: "Patches, which run after the kustomization's own, and before it changes names and images."
+                                      items:
+                                        description: One kustomize patch.
+                                        properties:
+                                          patch:
+                                            description: "A strategic merge patch or a JSON patch, as YAML text."
+                                            type: string
+                                          target:
+                                            description: "The objects to patch. Default: the one that a strategic merge patch names."
+                                            properties:
+                                              annotationSelector:
+                                                description: "An annotation selector, with the syntax of a label selector."
+                                                type: string
+                                              group:
+                                                description: The API group.
+                                                type: string
+                                              kind:
+                                                description: The kind.
+                                                type: string
+                                              labelSelector:
+                                                description: "A label selector, such as `app=web`."
+                                                type: string
+                                              name:
+                                                description: "The name, as a regular expression."
+                                                type: string
+                                              namespace:
+                                                description: "The namespace, as a regular expression."
+                                                type: string
+                                              version:
+                                                description: "The API version, without the group."
+                                                type: string
+                                            type: object
+                                        required:
+                                        - patch
+                                        type: object
+                                      maxItems: 256
+                                      type: array
+                                    replicas:
+                                      description: "Numbers of replicas. An entry replaces the kustomization's entry of the same name."
+                                      items:
+                                        description: The replicas of one workload.
+                                        properties:
+                                          count:
+                                            description: How many replicas it has.
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          name:
+                                            description: "The workload's name."
+                                            type: string
+                                        required:
+                                        - count
+                                        - name
+                                        type: object
+                                      maxItems: 256
+                                      type: array
+                                  type: object
                                 patches:
                                   description: Patches to apply to the result.
                                   items:
@@ -1612,6 +1886,37 @@ spec:
                                 path:
                                   description: "The folder to build. Default: the previous step's output, else the root of the fetched files."
                                   type: string
+                                recurse:
+                                  description: "Whether a folder without a kustomization is read with its subfolders. Default: true."
+                                  x-kubernetes-preserve-unknown-fields: true
+                                repositories:
+                                  description: "Credentials for remote bases, remote files and the repositories of `helmCharts`."
+                                  items:
+                                    description: A server that dependencies come from.
+                                    properties:
+                                      name:
+                                        description: "The name that a chart writes as `@NAME` or `alias:NAME` in place of the URL."
+                                        minLength: 1
+                                        type: string
+                                      secretRef:
+                                        description: "A Secret with the keys that a `fetch` entry for this URL would take."
+                                        properties:
+                                          name:
+                                            description: "The object's name."
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                      url:
+                                        description: The entry applies to this URL and to those below it.
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - url
+                                    type: object
+                                  maxItems: 32
+                                  type: array
                               type: object
                             sops:
                               description: "Decrypt `*.sops.yml` and `*.sops.yaml` files for later steps."

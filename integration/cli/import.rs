@@ -236,7 +236,7 @@ fn fluxs_resources_move_to_a_hub_namespace_with_their_values_and_take_over_the_r
           chart: {spec: {chart: web, version: "*", sourceRef: {kind: HelmRepository, name: charts}}}
           values: {c: "${{ inline }}"}
           valuesFrom: [{kind: ConfigMap, name: common}, {kind: Secret, name: login, valuesKey: password, targetPath: d}]
-          postRenderers: [{kustomize: {patches: [{target: {kind: ConfigMap}, patch: "[{op: add, path: /data/patched, value: 'yes'}]"}]}}]
+          postRenderers: [{kustomize: {patches: [{target: {kind: ConfigMap}, patch: "- {op: add, path: /data/patched, value: 'yes'}"}]}}]
         ---
         apiVersion: kustomize.toolkit.fluxcd.io/v1
         kind: Kustomization
