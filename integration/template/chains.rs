@@ -33,6 +33,16 @@ fn kustomize_builds_a_folder_with_its_bases_and_patches() {
 }
 
 #[test]
+fn kustomize_patches_a_hook_that_has_only_generate_name() {
+    let metadata = json!({"generateName": "migrate-", "annotations": {"helm.sh/hook": "pre-install"}});
+    let case = Case::new().file("a.yml", json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+    let patch = json!({"target": {"name": "migrate-.*"}, "patch": "- {op: add, path: /data, value: {a: b}}"});
+    let spec = json!({"template": [{"kustomize": {"patches": [patch]}}]});
+    let hook = case.render_with(&Default::default(), spec).unwrap().remove(0).object;
+    assert_eq!([&hook["metadata"], &hook["data"]], [&metadata, &json!({"a": "b"})]);
+}
+
+#[test]
 fn kustomize_reads_only_fetched_files() {
     for entry in [
         "resources: ['file://user:hunter2@127.0.0.1:0/a.yml']",

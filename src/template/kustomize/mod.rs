@@ -19,9 +19,12 @@ use crate::api::{Reason, template};
 use crate::error::Result;
 use crate::fetch::{Files, Missing, is_within, join};
 use crate::manifest::{self, Budget, Dialect, to_yaml};
-use crate::{process::Tool, references::References, util::Hasher};
+use crate::{model::Metadata, process::Tool, references::References, util::Hasher};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+/// kustomize refuses a hook that has only `generateName`, so it sees such a hook under a name with this in it.
+const UNNAMED: &str = "hubcap-unnamed-";
 
 static NEEDS: Memo<Needs> = Memo::new();
 
@@ -113,7 +116,14 @@ impl Kustomize {
         let folder = folder_with(files).await?;
         let kustomize = run.offline_tool("kustomize", folder.path()).args(["build", "patched"]);
         let output = kustomize.args(flags).run(Reason::TemplateFailed).await?;
-        blocking(move || Ok(stream::parse_output(&output, "kustomize")?.into_iter().chain(configs).collect())).await
+        blocking(move || {
+            let mut documents = stream::parse_output(&output, "kustomize")?;
+            for document in documents.iter_mut().filter(|document| document.value.name().contains(UNNAMED)) {
+                document.value["metadata"].as_object_mut().map(|metadata| metadata.remove("name"));
+            }
+            Ok(documents.into_iter().chain(configs).collect())
+        })
+        .await
     }
 
     /// `target` has the defaults for each entry of `helmCharts`.
@@ -138,7 +148,11 @@ impl Kustomize {
         let mut resources: Vec<_> = bases.iter().map(|base| format!("../{SOURCE}/{base}")).collect();
 
         let (configs, objects) = documents.into_iter().partition(Document::is_tool_config);
-        let objects = stream::into_manifests(objects)?;
+        let mut objects = stream::into_manifests(objects)?;
+        for (index, hook) in objects.iter_mut().filter(|it| it.object.name().is_empty()).enumerate() {
+            let prefix = hook.object["metadata"]["generateName"].as_str().unwrap_or_default();
+            hook.object["metadata"]["name"] = format!("{prefix}{UNNAMED}{index}").into();
+        }
         if bases.is_empty() || !objects.is_empty() {
             files
                 .push(("patched/objects.yml".into(), stream::to_yaml(objects.iter().map(|manifest| &manifest.object))));
