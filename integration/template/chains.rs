@@ -48,6 +48,9 @@ fn kustomize_reads_only_fetched_files() {
         "resources: ['file://user:hunter2@127.0.0.1:0/a.yml']",
         "Resources: [../../outside]",
         "components: [/etc]",
+        "configMapGenerator: [{name: a, files: ['{ ://=http://127.0.0.1:0/a']}]",
+        "configMapGenerator: [{name: a, envs: ['../../a=kustomization.yaml']}]",
+        "patches: [{path: '{/../../../a.yml'}]",
         "patches: [{Path: ../../a.yml}]",
         "configMapGenerator: [{name: a, files: ['a=../../a']}]",
     ] {

@@ -214,6 +214,10 @@ fn a_kustomization_with_a_cycle_too_many_sources_or_options_for_helm_is_refused(
         (json!({"resources": [web.url("/a/page").replace("//", "//me:hunter2@")]}), "/a/page HEAD: git: "),
         (json!({"helmCharts": [{"name": "a", "releaseName": "--help"}]}), "releaseName looks like an option"),
         (json!({"helmCharts": [{"name": "a", "nameTemplate": "b"}]}), "helmCharts[0]: nameTemplate is not supported"),
+        (
+            json!({"helmCharts": [{"name": "a", "additionalValuesFiles": ["a,/b/../../kustomization.yaml"]}]}),
+            "a path holds a comma",
+        ),
         (json!({"helmCharts": [{"name": "a"}]}), "it has no repo, and charts/a is not among"),
     ] {
         let message =

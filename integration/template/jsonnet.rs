@@ -46,6 +46,8 @@ fn objects_are_found_in_arrays_maps_and_lists() {
     assert_eq!(folder.names("template: [{jsonnet: {path: all}}]"), ["a", "b"]);
     assert_eq!(folder.names("template: [{jsonnet: {path: all/b.jsonnet}}]"), ["b"]);
     folder.refuses("template: [{jsonnet: {path: vendor}}]", TemplateFailed, "there is no *.jsonnet file in vendor");
+    let many = (0..33).fold(Case::new(), |case, index| case.file(&format!("{index}.jsonnet"), "[]"));
+    many.refuses("template: [{jsonnet: {}}]", TemplateFailed, "more than 32 *.jsonnet files");
 }
 
 #[test]

@@ -87,9 +87,10 @@ async fn fetch_archive(
             archive.revalidate(last, keep).await
         }
     };
+    let (check_key, is_checked) = (key.clone().add(&release.digest).finish(), required.is_none());
     let sum = match required {
         Some(sum) => sum,
-        None => request.check(&request.store.checksums, key.clone().add(&release.digest).finish(), check).await?.value,
+        None => request.check(&request.store.checksums, check_key, check).await?.value,
     };
     if let Some(listed) = listed.filter(|listed| *listed != sum) {
         let location = display_url(&archive.url);
@@ -97,7 +98,12 @@ async fn fetch_archive(
     }
     let key = key.clone().add(&sum).finish();
     let download = move || download(archive.clone(), release.version.clone(), sum.clone());
-    request.store.part(key, "", request.freshness, download).await
+    let part = request.store.part(key, "", request.freshness, download).await;
+    // The archive may have been replaced since its copy was evicted, so the next attempt asks for its digest again.
+    if part.is_err() && is_checked {
+        request.store.checksums.forget(check_key);
+    }
+    part
 }
 
 async fn read_index(saved: DownloadedFile, url: Url) -> Result<Arc<Index>> {

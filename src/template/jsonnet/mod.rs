@@ -17,6 +17,8 @@ use crate::manifest::{self, Budget, Dialect};
 const ARGUMENT: &str = "values";
 /// How often a file is run again because its function has refused an argument.
 const MAX_REFUSALS: usize = 64;
+/// How many files a folder may stand for. Each is a run with a deadline of its own.
+const MAX_FILES: usize = 32;
 
 pub(super) struct Jsonnet {
     path: String,
@@ -111,11 +113,14 @@ fn entry_files(files: &Files, path: &str) -> Result<Vec<String>> {
     stream::require_read(files, path, is_entry)?;
     let found: Vec<_> =
         files_under(files, path).filter(|(_, name, _)| is_entry(name)).map(|(file, ..)| file.to_owned()).collect();
-    if found.is_empty() {
-        let location = if path.is_empty() { "the root of the fetched files" } else { path };
-        return Err(failed(format!("there is no *.jsonnet file in {location}; set `path`")));
+    let location = if path.is_empty() { "the root of the fetched files" } else { path };
+    match found.len() {
+        0 => Err(failed(format!("there is no *.jsonnet file in {location}; set `path`"))),
+        1..=MAX_FILES => Ok(found),
+        _ => Err(failed(format!(
+            "there are more than {MAX_FILES} *.jsonnet files in {location}; import them from a main.jsonnet"
+        ))),
     }
-    Ok(found)
 }
 
 /// Collects the objects in arrays and maps of any depth. A null stands for none, as an `if` without `else` gives it.

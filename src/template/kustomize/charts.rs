@@ -67,6 +67,13 @@ impl Workspace<'_> {
             return Err(failed("releaseName looks like an option: it starts with \"-\""));
         }
 
+        // kustomize passes these files by their whole paths, which helm reads as comma-separated values.
+        let more_values = fields.get_mut("additionalValuesFiles").into_iter().flat_map(items);
+        let mut paths = more_values.filter_map(|path| Some(join(&folder.in_workspace(), path.as_str()?)));
+        if paths.any(|path| path.contains([',', '"', '\n', '\r'])) {
+            return Err(failed("additionalValuesFiles: a path holds a comma, a quote or a line break"));
+        }
+
         // kustomize prefers a chart that is already where it would download it to.
         let versioned =
             if version.is_empty() || repository.is_empty() { String::new() } else { format!("{name}-{version}/") };

@@ -27,18 +27,20 @@ pub(super) fn references(kustomization: &mut Value) -> Vec<Reference<'_>> {
             "crds" | "configurations" | "patchesstrategicmerge" => (Role::File, &[]),
             "patches" | "patchesjson6902" | "replacements" | "openapi" => (Role::File, &["path"]),
             "helmcharts" => (Role::File, &["valuesfile", "additionalvaluesfiles"]),
-            "configmapgenerator" | "secretgenerator" => (Role::KeyedFile, &["files", "envs", "env"]),
+            "configmapgenerator" | "secretgenerator" => (Role::File, &["files", "envs", "env"]),
             _ => continue,
         };
-        let mut entries = Vec::from_iter(items(value));
+        let mut entries = vec![(role, value)];
         if !inner.is_empty() {
-            let fields = entries.into_iter().filter_map(Value::as_object_mut).flatten();
-            entries =
-                fields.filter(|(name, _)| inner.contains(&fold(name).as_str())).flat_map(|(_, it)| items(it)).collect();
+            let fields = entries.into_iter().flat_map(|(_, it)| items(it)).filter_map(Value::as_object_mut).flatten();
+            let named = fields.map(|(name, it)| (fold(name), it)).filter(|(name, _)| inner.contains(&name.as_str()));
+            entries = named.map(|(name, it)| (if name == "files" { Role::KeyedFile } else { role }, it)).collect();
         }
-        for entry in entries {
-            if let Value::String(entry) = entry {
-                found.push(Reference { field, role, entry });
+        for (role, value) in entries {
+            for entry in items(value) {
+                if let Value::String(entry) = entry {
+                    found.push(Reference { field, role, entry });
+                }
             }
         }
     }

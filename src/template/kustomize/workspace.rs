@@ -179,7 +179,8 @@ impl<'a> Workspace<'a> {
 
     /// Makes `reference` name something in the workspace, and visits that.
     fn resolve(&mut self, folder: &Location, origin: &str, Reference { field, role, entry }: Reference) -> Result<()> {
-        self.has_unchecked_paths |= ["generators", "transformers", "validators"].contains(&fold(field).as_str());
+        let is_plugin = ["generators", "transformers", "validators"].contains(&fold(field).as_str());
+        self.has_unchecked_paths |= is_plugin;
         if fold(field) == "generators" {
             self.with_generators = Some(origin.to_owned());
         }
@@ -198,7 +199,8 @@ impl<'a> Workspace<'a> {
             }
             return Ok(());
         }
-        if target.is_empty() || is_inline(&target) {
+        let takes_documents = is_plugin || fold(field) == "patchesstrategicmerge";
+        if target.is_empty() || (takes_documents && is_inline(&target)) {
             // kustomize tries a document that does not parse as a path.
             self.has_unchecked_paths |= target.contains("..");
             return Ok(());
