@@ -120,7 +120,7 @@ impl DryRun {
         self.exists() && !self.has_key
     }
 
-    /// Whether a revision has been deployed here in full.
+    /// Whether the next revision is an upgrade.
     pub fn is_installed(&self) -> bool {
         self.record.history.installed
     }
@@ -128,12 +128,10 @@ impl DryRun {
     /// Whether `revision`, a render for an install, shows that the App is installed and has only lost its record. The
     /// App then counts as installed.
     pub async fn finds_installed(&mut self, revision: &Arc<Revision>) -> Result<bool> {
-        if self.exists() || self.is_installed() || !revision.contents.helm {
-            return Ok(false);
-        }
         let plan = DeployPlan::new(revision, &self.target).await?;
-        self.record.history.installed = lost_record::is_installed(&self.target, plan.objects.iter().collect()).await?;
-        Ok(self.is_installed())
+        let is_lost = lost_record::is_lost(&self.target, &self.record, &plan).await?;
+        self.record.history.installed |= is_lost;
+        Ok(is_lost)
     }
 
     /// What supplied the values and files of the latest render.

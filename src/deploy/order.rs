@@ -49,7 +49,7 @@ pub(super) struct Rules {
     pub defines: Option<(String, String)>,
     /// A ServiceAccount's token Secret is deleted unless the account exists.
     is_token: bool,
-    pub wave: i32,
+    wave: i32,
     /// A prune deletes the object after all others, and only once the App's objects are ready.
     pub prune_last: bool,
 }
@@ -182,6 +182,7 @@ pub(super) struct Graph {
     /// pair.
     needs: Vec<Vec<usize>>,
     stages: Vec<usize>,
+    waves: Vec<i64>,
     sorted: Vec<usize>,
 }
 
@@ -224,7 +225,9 @@ impl Graph {
             Failure::new(Reason::InvalidManifest, message)
         };
         let sorted = sort(&needs).map_err(cycle_failure)?;
-        let waves = waves(nodes, &needs, &sorted, change);
+        let numbers = waves(nodes, &needs, &sorted, change);
+        let distinct = Vec::from_iter(BTreeSet::from_iter(numbers.iter().copied()));
+        let waves: Vec<_> = numbers.iter().map(|wave| distinct.partition_point(|earlier| earlier < wave)).collect();
         let stage = |(node, wave): (&Node, &usize)| wave * STAGES_PER_WAVE + node.stage(change);
         let mut stages: Vec<_> = nodes.iter().zip(&waves).map(stage).collect();
         stages.resize(needs.len(), 0);
@@ -240,11 +243,16 @@ impl Graph {
             needs.get_mut(first + wave).into_iter().for_each(|junction| junction.push(index));
         }
         let sorted = if last == 0 { sorted } else { sort(&needs).map_err(cycle_failure)? };
-        Ok(Self { needs, stages, sorted })
+        Ok(Self { needs, stages, waves: numbers, sorted })
     }
 
     pub(super) fn stage(&self, index: usize) -> usize {
         self.stages[index]
+    }
+
+    /// The wave in which the object is applied. That is earlier than its own if an earlier wave needs the object.
+    pub(super) fn wave(&self, index: usize) -> i64 {
+        self.waves[index]
     }
 
     /// For each object, whether it may be tried now.
@@ -263,11 +271,11 @@ impl Graph {
     }
 }
 
-/// The position of each object's wave among the waves, counted in the order of `change`.
+/// Each object's wave, as a number that rises in the order of `change`.
 ///
 /// Dependencies win over waves, so the two form no cycle. As in Argo CD, a Namespace or CRD is applied in the first wave
 /// that needs it. It is deleted in the last.
-fn waves(nodes: &[Node], needs: &[Vec<usize>], sorted: &[usize], change: Change) -> Vec<usize> {
+fn waves(nodes: &[Node], needs: &[Vec<usize>], sorted: &[usize], change: Change) -> Vec<i64> {
     let own = |Node(_, rules): &Node| match change {
         Change::Upsert => i64::from(rules.wave),
         Change::Delete if rules.prune_last => i64::MAX,
@@ -286,8 +294,7 @@ fn waves(nodes: &[Node], needs: &[Vec<usize>], sorted: &[usize], change: Change)
         }
     }
     waves.truncate(nodes.len());
-    let distinct = Vec::from_iter(BTreeSet::from_iter(waves.iter().copied()));
-    waves.iter().map(|wave| distinct.partition_point(|earlier| earlier < wave)).collect()
+    waves
 }
 
 /// Sorts the nodes topologically. The error is a cycle.
@@ -399,6 +406,17 @@ mod tests {
         for (first, expected) in [(Gate::Settling, false), (Gate::Stuck, false), (Gate::Passed, true)] {
             assert_eq!(graph.open(&[first, Gate::Passed, Gate::Pending])[2], expected, "{first:?}");
         }
+    }
+
+    #[test]
+    fn an_object_has_the_first_wave_that_needs_it() {
+        let objects = [
+            object("/ConfigMap", "needy", &["-1", "upsert after upserting g"]),
+            object("/ConfigMap", "needed", &["5", "g"]),
+            object("/ConfigMap", "late", &["5"]),
+        ];
+        let graph = Graph::new(&nodes(&objects), Change::Upsert).unwrap();
+        assert_eq!([0, 1, 2].map(|index| graph.wave(index)), [-1, -1, 5]);
     }
 
     #[test]

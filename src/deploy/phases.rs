@@ -69,8 +69,6 @@ impl ActiveDeploy {
         options: &Options,
         record: &mut Record,
     ) -> Result<(StepEnd, StepResult)> {
-        let enter = |record: &mut Record, phase| record.history.run.iter_mut().for_each(|run| run.phase = phase);
-
         if phase(record) == Phase::Preparing {
             match self.clear_the_way(target, record).await? {
                 StepResult::Done => {}
@@ -81,7 +79,7 @@ impl ActiveDeploy {
             {
                 return Ok(unfinished);
             }
-            enter(record, Phase::Applying);
+            record.history.enter(Phase::Applying);
             if has_hooks {
                 record.save(target).await?;
             }
@@ -98,7 +96,7 @@ impl ActiveDeploy {
             return Ok((end, result));
         }
         if phase(record) == Phase::Applying {
-            enter(record, Phase::Applied);
+            record.history.enter(Phase::Applied);
         }
         if phase(record) == Phase::Applied {
             if result != StepResult::Done && !self.hooks.is_under_way(Stage::Last) {
@@ -106,9 +104,8 @@ impl ActiveDeploy {
             }
             match self.hooks.step(Stage::Last, target, &options.checks, record).await? {
                 StepResult::Done => {
-                    enter(record, Phase::Finished);
+                    record.history.enter(Phase::Finished);
                     self.hooks.finish(record);
-                    record.history.installed = true;
                 }
                 unfinished => result = unfinished,
             }
@@ -147,7 +144,7 @@ impl ActiveDeploy {
         record: &mut Record,
     ) -> Result<Option<(StepEnd, StepResult)>> {
         let is_install = record.history.run.is_some_and(|run| run.operation == Operation::Install);
-        let turns = self.hooks.turns(stage, is_install, &self.objects.planned().collect::<Vec<_>>());
+        let turns = self.hooks.turns(stage, is_install, &self.objects.with_waves());
         self.objects.set_turns(turns);
         let end = Box::pin(self.objects.step(target, options, record)).await?;
         if end != StepEnd::Idle || !(self.objects.is_ready_for_hooks(options) || self.hooks.is_under_way(stage)) {

@@ -240,3 +240,24 @@ fn no_delete_hook_runs_while_another_app_has_the_workloads() {
     t.uninstall("new");
     t.target.get("ConfigMap", "teardown");
 }
+
+#[test]
+fn the_revision_after_a_failed_install_is_an_upgrade_and_no_policy_deletes_what_was_no_hook() {
+    let t = Test::start();
+    let theirs = t.target.apply(claim("data"))["metadata"]["uid"].clone();
+    let hooks = [
+        on(object("v1", "Secret", "login"), "pre-install"),
+        until_succeeded(on(claim("data"), "pre-install,pre-upgrade")),
+    ];
+    let spec = |last: Value| chart([hooks[0].clone(), hooks[1].clone(), last], json!({}));
+    t.app("web", spec(with(config_map("main", "1"), "data: {not a key: a}")));
+    t.reason("web", "ApplyFailed");
+    let login = uid(&t.target, "Secret", "login");
+
+    t.app("web", spec(config_map("main", "{{ .Release.IsUpgrade }}")));
+    t.ready("web");
+    t.target.holds("main", "true");
+    assert_eq!(uid(&t.target, "Secret", "login"), login);
+    let data = t.target.get("PersistentVolumeClaim", "data");
+    assert_eq!((&data["metadata"]["uid"], &data["metadata"]["deletionTimestamp"]), (&theirs, &Value::Null));
+}

@@ -11,6 +11,7 @@ use super::managed_fields::{is_applied_by, is_leaf, managers, subtract, unite};
 use super::{Applier, Result, controller_fields, duplicates, gitops};
 use crate::cluster::patch::{self, PatchOperation};
 use crate::cluster::{ApiError, SchemaFault, Tolerate};
+use crate::deploy::hooks::IN_PLACE;
 use crate::deploy::{NAMESPACE, OwnerAnnotation, owner, text};
 use crate::model::Metadata;
 use crate::plan::prune::{data::is_data_kind, policy::PROTECTING};
@@ -30,7 +31,7 @@ impl Applier<'_> {
         let is_new_to_us = owner.annotation_on(live).is_none_or(|mine| mine.claim)
             && owner.others_on(live).is_empty()
             && owner::kept_annotation(live).is_none();
-        if !is_new_to_us || policy.suspended || self.is_partial(live) {
+        if !is_new_to_us || self.run == IN_PLACE || policy.suspended || self.is_partial(live) {
             return Ok(false);
         }
         let is_overridden = |entry: &Value| policy.overrides_kubectl && gitops::is_kubectl(entry);

@@ -4,12 +4,12 @@
 
 use serde_json::Value;
 
+use crate::deploy::order;
 use crate::manifest::{ARGO_HOOK, HELM_HOOK};
 use crate::model::Metadata;
 
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
 const HELM_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
-const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 const ARGO_DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
 const HELM_EVENTS: [&str; 10] = [
@@ -82,7 +82,7 @@ impl Hook {
     /// Argo CD also reads Helm's weight and delete policy.
     fn read_argo(&mut self, object: &Value) {
         self.events = self.list(object, ARGO_HOOK, &ARGO_EVENTS, "the object is not deployed for it");
-        self.weight = self.number(object, ARGO_WAVE).or_else(|| self.number(object, HELM_WEIGHT)).unwrap_or(0);
+        self.weight = order::wave(object).map(i64::from).or_else(|| self.number(object, HELM_WEIGHT)).unwrap_or(0);
         let mut named = self.list(object, ARGO_DELETE_POLICY, &ARGO_POLICIES, "it has no effect");
         named.extend(self.list(object, HELM_DELETE_POLICY, &HELM_POLICIES, "it has no effect"));
         self.deletes = DeletePolicy::of(&named, named.is_empty());
@@ -140,7 +140,7 @@ mod tests {
         let helm = |key: &str, value: &str| json!({HELM_HOOK: "pre-install", key: value});
         let argo = |key: &str, value: &str| json!({ARGO_HOOK: "Sync", key: value});
         for (annotations, expected) in [
-            (json!({HELM_WEIGHT: "1", ARGO_WAVE: "1"}), "ordinary"),
+            (json!({HELM_WEIGHT: "1", order::WAVE_ANNOTATION: "1"}), "ordinary"),
             (json!({HELM_HOOK: " Pre-Install , test"}), "helm [pre-install test] 0 [before] 0"),
             (json!({HELM_HOOK: "pre-install,later"}), "helm [] 0 [before] 1"),
             (helm(HELM_WEIGHT, "-5"), "helm [pre-install] -5 [before] 0"),
@@ -150,10 +150,10 @@ mod tests {
             (helm(HELM_DELETE_POLICY, "hook-failed, Hook-Succeeded"), "helm [pre-install] 0 [success failure data] 0"),
             (helm(HELM_DELETE_POLICY, "never"), "helm [pre-install] 0 [] 1"),
             (helm(ARGO_HOOK, "Skip"), "helm [pre-install] 0 [before] 0"),
-            (helm(ARGO_WAVE, "3"), "helm [pre-install] 0 [before] 0"),
+            (helm(order::WAVE_ANNOTATION, "3"), "helm [pre-install] 0 [before] 0"),
             (json!({ARGO_HOOK: "PreSync, PostDelete"}), "argo [PreSync PostDelete] 0 [before] 0"),
             (json!({ARGO_HOOK: "presync,SyncFail"}), "argo [SyncFail] 0 [before] 1"),
-            (argo(ARGO_WAVE, "-1"), "argo [Sync] -1 [before] 0"),
+            (argo(order::WAVE_ANNOTATION, "-1"), "argo [Sync] -1 [before] 0"),
             (argo(HELM_WEIGHT, "2"), "argo [Sync] 2 [before] 0"),
             (argo(ARGO_DELETE_POLICY, "HookSucceeded,HookFailed"), "argo [Sync] 0 [success failure] 0"),
             (argo(ARGO_DELETE_POLICY, "Never"), "argo [Sync] 0 [before] 1"),

@@ -13,16 +13,15 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use self::task::Task;
-pub(super) use self::{annotations::Hook, schedule::Stage, schedule::of_event, schedule::predict};
+pub(super) use self::{annotations::Hook, schedule::Stage, schedule::of_event, schedule::predict, task::IN_PLACE};
 use super::apply::ApplyError;
 use super::health::{Check, Health};
-use super::{DeployTarget, Options, Planned, Record, StepResult, object_set::Turn};
+use super::{DeployTarget, Options, Planned, Record, StepResult, object_set::Turn, record::history::Run};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::model::ObjectRef;
 use crate::util::{Backoff, earliest};
 
-pub(super) const SYNC_FAIL: &str = "SyncFail";
 /// How long after a failure a hook is checked, or run, again.
 const FAILED_HOOK_DELAY: Duration = Duration::from_secs(30);
 const SYNC_FAIL_POLL: Duration = Duration::from_secs(1);
@@ -58,6 +57,13 @@ enum SyncFail {
 }
 
 impl Hooks {
+    /// The hooks among `all` that belong to a deploy.
+    pub(super) fn of_run(all: &[Planned], run: Run, target: &DeployTarget) -> Result<Self> {
+        let is_hook = |planned: &&Planned| run.has_argo_hooks || (planned.is_from_chart() && planned.hook().is_helm);
+        let all: Vec<_> = all.iter().filter(is_hook).cloned().collect();
+        Self::new(&all, &[&run.operation.events()[..], &["SyncFail"]].concat(), run.id, target)
+    }
+
     /// The hooks among `all` that run for `events`. `run` tells their objects from those that an earlier run left.
     pub(super) fn new(all: &[Planned], events: &[&str], run: i64, target: &DeployTarget) -> Result<Self> {
         let mut tasks: Vec<Task> = Vec::new();
@@ -92,7 +98,7 @@ impl Hooks {
     }
 
     /// When each of `objects` is applied, relative to the hooks of `stage`.
-    pub(super) fn turns(&self, stage: Stage, is_install: bool, objects: &[&Planned]) -> Vec<Turn> {
+    pub(super) fn turns(&self, stage: Stage, is_install: bool, objects: &[(&Planned, i64)]) -> Vec<Turn> {
         let hooks: Vec<_> = self.of(stage).map(|task| &task.planned).collect();
         schedule::turns(stage, is_install, &hooks, objects)
     }

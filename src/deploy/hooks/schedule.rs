@@ -80,16 +80,10 @@ pub(crate) fn predict(all: &[Planned], events: &[&str]) -> Vec<(ObjectKey, &'sta
     hooks.filter_map(|(it, event)| Some((it.key.clone(), it.hook().stage(event)?.1))).collect()
 }
 
-/// When each of `objects` is applied, relative to `hooks`, which are those of `stage`.
-pub(super) fn turns(stage: Stage, is_install: bool, hooks: &[&Planned], objects: &[&Planned]) -> Vec<Turn> {
-    let by_wave = |planned: &Planned| match stage {
-        Stage::Wave(wave) if i64::from(planned.summary().rules.wave) < wave => Turn::Before,
-        Stage::Wave(wave) if i64::from(planned.summary().rules.wave) == wave => Turn::Now,
-        _ => Turn::Held,
-    };
-    let users = || objects.iter().filter(|planned| by_wave(planned) != Turn::Held).chain(hooks);
-    let namespaces: HashSet<_> = users().map(|planned| &planned.key.namespace).collect();
-    let kinds: HashSet<_> = users().map(|planned| planned.key.group_kind()).collect();
+/// When each of `objects` is applied, by its wave, relative to `hooks`, which are those of `stage`.
+pub(super) fn turns(stage: Stage, is_install: bool, hooks: &[&Planned], objects: &[(&Planned, i64)]) -> Vec<Turn> {
+    let namespaces: HashSet<_> = hooks.iter().map(|planned| &planned.key.namespace).collect();
+    let kinds: HashSet<_> = hooks.iter().map(|planned| planned.key.group_kind()).collect();
     let is_needed = |planned: &Planned| match &planned.summary().rules.defines {
         // Helm installs `crds/` before any hook, so a hook's Pod may rely on those CRDs too.
         Some((group, kind)) => {
@@ -97,9 +91,11 @@ pub(super) fn turns(stage: Stage, is_install: bool, hooks: &[&Planned], objects:
         }
         None => planned.is(NAMESPACE) && namespaces.contains(&planned.key.name),
     };
-    let turn = |planned: &&Planned| match by_wave(planned) {
-        Turn::Held if is_needed(planned) => Turn::Early,
-        turn => turn,
+    let turn = |&(planned, own): &(&Planned, i64)| match stage {
+        Stage::Wave(wave) if own < wave => Turn::Before,
+        Stage::Wave(wave) if own == wave => Turn::Now,
+        _ if is_needed(planned) => Turn::Early,
+        _ => Turn::Held,
     };
     objects.iter().map(turn).collect()
 }

@@ -23,6 +23,10 @@ const TTL: &str = "ttlSecondsAfterFinished";
 /// A finalizer would do that too, but would block the deletion of the namespace if the hub never came back.
 const TTL_UNTIL_SEEN: i64 = 24 * 60 * 60;
 
+/// Takes the place of the run in the owner annotation of an object that was no hook before a hook was applied over it.
+/// The object then belongs to no task, and so no task deletes it.
+pub(crate) const IN_PLACE: &str = "in-place";
+
 pub(super) struct Task {
     pub planned: Planned,
     pub stage: Stage,
@@ -143,7 +147,11 @@ impl Task {
 
     pub(super) async fn write(&self, target: &DeployTarget, mut live: Option<Value>) -> Result<Value, ApplyError> {
         let resource = self.planned.resolve(target).await?;
-        let (Written::Ours(live) | Written::Left(live)) = self.applier(target, &resource).write(&mut live).await?;
+        let mut applier = self.applier(target, &resource);
+        if live.as_ref().is_some_and(|old| !self.existing(target, old).is_hook()) {
+            applier.run = IN_PLACE;
+        }
+        let (Written::Ours(live) | Written::Left(live)) = applier.write(&mut live).await?;
         Ok(live)
     }
 
@@ -178,9 +186,12 @@ impl Task {
             Some(ours) if ours.claim && self.planned.adopted_kapp.is_some() && self.event.ends_with("install") => {
                 Existing::InstalledByKapp
             }
+            Some(ours) if ours.run == IN_PLACE => Existing::OwnObject,
             Some(ours) if !ours.run.is_empty() || (ours.claim && self.planned.adopted_kapp.is_some()) => {
                 Existing::OwnHook
             }
+            // An earlier release has deployed Argo CD's hooks as ordinary objects.
+            Some(_) if has_hook_annotation(live) => Existing::LeftHook,
             Some(_) => Existing::OwnObject,
             None if owner::kept_annotation(live).is_some() => Existing::OwnObject,
             None if has_hook_annotation(live) && live.label(APP_LABEL).is_none() => Existing::LeftHook,

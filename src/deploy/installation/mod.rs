@@ -16,7 +16,7 @@ use super::record::history::{History, Rejection, Run};
 use super::uninstall::{POST_DELETE, PRE_DELETE};
 use super::{AdoptedKappApp, DeployPlan, DeployTarget, Options, Record, Revision, StepResult, hooks, secret_overwrite};
 use super::{helm_release, kapp::takeover, phases::ActiveDeploy, record::storage};
-use super::{hooks::Hooks, hooks::SYNC_FAIL, lost_record};
+use super::{hooks::Hooks, lost_record};
 use crate::api::{GoDuration, Outcome, Reason};
 use crate::cluster::{Inbox, Session};
 use crate::error::{Failure, Result};
@@ -45,8 +45,6 @@ pub struct Installation {
     checks_digest: Option<Digest>,
     /// The last step was dropped, or failed, halfway.
     interrupted: bool,
-    /// The App has written here before this installation was opened.
-    is_resumed: bool,
 }
 
 impl Installation {
@@ -82,7 +80,6 @@ impl Installation {
             overdue: false,
             checks_digest: None,
             interrupted: false,
-            is_resumed: false,
             target,
             record,
         })
@@ -90,7 +87,7 @@ impl Installation {
 
     /// Says that the App has written here before, so that an interrupted write may have left parts of the record.
     pub fn resume(&mut self) {
-        (self.record.has_orphan_parts, self.is_resumed) = (true, true);
+        self.record.has_orphan_parts = true;
     }
 
     pub fn is_recorded(&self) -> bool {
@@ -115,7 +112,7 @@ impl Installation {
                 == (&target.owner, &target.namespace, &target.slot, &target.kapp, target.delete_data)
     }
 
-    /// Whether a revision has been deployed here in full.
+    /// Whether the next revision is an upgrade.
     pub fn is_installed(&self) -> bool {
         self.record.history.installed
     }
@@ -269,7 +266,7 @@ impl Installation {
         let run = self.begin_run(number);
         let (target, record) = (&self.target, &mut self.record);
         plan.name_hooks(run.id, target);
-        let hooks = Hooks::new(&plan.hooks, &[&run.operation.events()[..], &[SYNC_FAIL]].concat(), run.id, target)?;
+        let hooks = Hooks::of_run(&plan.hooks, run, target)?;
         let has_hooks = |event: &&str| !hooks::of_event(&plan.hooks, event).is_empty();
         record.history.pending_delete_hooks =
             [PRE_DELETE, POST_DELETE].into_iter().filter(has_hooks).map(str::to_owned).collect();

@@ -49,14 +49,7 @@ impl Installation {
         if let Some(revision) = render.revision.as_ref().filter(|new| self.in_memory(&new.content).is_none()) {
             let plan = DeployPlan::new(revision, &self.target).await?;
             helm_release::check(&self.target, &self.record, &plan).await?;
-            // The first deploy of a chart without hooks is spared these reads.
-            let matters = revision.contents.helm && (self.is_resumed || !plan.hooks.is_empty());
-            if matters
-                && !self.is_recorded()
-                && !self.is_installed()
-                && self.record.history.revisions.is_empty()
-                && lost_record::is_installed(&self.target, plan.objects.iter().collect()).await?
-            {
+            if lost_record::is_lost(&self.target, &self.record, &plan).await? {
                 self.record.history.installed = true;
                 return Ok(());
             }

@@ -96,6 +96,11 @@ impl ObjectSet {
         }
     }
 
+    /// Each object, with the wave in which it is applied.
+    pub(super) fn with_waves(&self) -> Vec<(&Planned, i64)> {
+        self.planned().enumerate().map(|(index, planned)| (planned, self.graph.wave(index))).collect()
+    }
+
     /// `turns` is in the order of [`Self::planned`].
     pub(super) fn set_turns(&mut self, turns: impl IntoIterator<Item = Turn>) {
         self.items.iter_mut().zip(turns).for_each(|(item, turn)| item.turn = turn);

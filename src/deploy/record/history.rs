@@ -108,6 +108,9 @@ pub(crate) struct Run {
     #[serde(rename = "occasion")]
     pub operation: Operation,
     pub phase: Phase,
+    /// False for a run that an earlier release began, which has deployed Argo CD's hooks as ordinary objects.
+    #[serde(default, rename = "argoHooks", skip_serializing_if = "std::ops::Not::not")]
+    pub has_argo_hooks: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -129,7 +132,7 @@ pub(crate) struct History {
     /// The CRDs whose upgrade was approved for `run`. A later approval replaces the annotation that said so.
     #[serde(default, rename = "approvedCrds", skip_serializing_if = "Vec::is_empty")]
     pub approved_crds: Vec<String>,
-    /// Whether any run has finished.
+    /// Whether any run has come past its first hooks. As under Helm, the next one is then an upgrade even if it failed.
     pub installed: bool,
     /// Which of the deployed revision's delete hooks have yet to run.
     #[serde(default, rename = "farewells", skip_serializing_if = "Vec::is_empty")]
@@ -255,7 +258,18 @@ impl History {
         let id = now.as_millisecond().max(self.run.map_or(0, |run| run.id + 1));
         (self.changes, self.kept_elsewhere) = (Changes::default(), Vec::new());
         self.hooks.clear();
-        *self.run.insert(Run { id, revision, operation, phase: Phase::Preparing })
+        *self.run.insert(Run { id, revision, operation, phase: Phase::Preparing, has_argo_hooks: true })
+    }
+
+    /// Moves the run on to `phase`.
+    pub(crate) fn enter(&mut self, phase: Phase) {
+        self.run.iter_mut().for_each(|run| run.phase = phase);
+        self.update_installed();
+    }
+
+    /// A stored history may lag behind its run, since earlier releases set `installed` only when a run had finished.
+    pub(crate) fn update_installed(&mut self) {
+        self.installed |= self.run.is_some_and(|run| run.phase > Phase::Preparing);
     }
 
     /// The revisions beyond the newest `keep`, except the deployed one and the last healthy one.
@@ -315,6 +329,25 @@ mod tests {
         assert_eq!(history.choose(&on_failure), Ok(Some(1)));
         assert_eq!(history.add("other", "2", "", Timestamp::UNIX_EPOCH), 3);
         assert_eq!(history.choose(&on_failure), Ok(Some(3)));
+    }
+
+    #[test]
+    fn only_an_install_that_has_not_come_past_its_first_hooks_is_repeated() {
+        for (phase, expected) in [(Phase::Preparing, Operation::Install), (Phase::Applying, Operation::Upgrade)] {
+            let mut history = history(&[Outcome::Failed, Outcome::Pending]);
+            history.begin(1, Timestamp::UNIX_EPOCH);
+            history.enter(phase);
+            assert_eq!(history.begin(2, Timestamp::UNIX_EPOCH).operation, expected);
+        }
+    }
+
+    #[test]
+    fn a_run_that_an_earlier_release_began_has_no_argo_hooks() {
+        let stored = json!({"id": 1, "revision": 1, "occasion": "Install", "phase": "Applied"});
+        let mut history = History { run: Run::deserialize(&stored).ok(), ..History::default() };
+        history.update_installed();
+        assert_eq!((json!(history.begin(1, Timestamp::UNIX_EPOCH)), history.installed), (stored, true));
+        assert!(history.begin(2, Timestamp::UNIX_EPOCH).has_argo_hooks);
     }
 
     #[test]

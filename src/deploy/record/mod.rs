@@ -61,6 +61,7 @@ impl Record {
         let packed = storage.read_parts(&id, count).await?;
         let mut record = Self::decode(&index["data"], packed.as_deref(), &SealContext::of(target));
         record.observe(&index);
+        record.history.update_installed();
         Ok(record)
     }
 

@@ -26,6 +26,11 @@ pub enum Preparation {
 }
 
 impl Existing {
+    /// Whether the object was a hook before. No delete policy applies to any other.
+    pub fn is_hook(self) -> bool {
+        !matches!(self, Self::OwnObject | Self::Foreign)
+    }
+
     /// A Job or Pod `is_process`. It runs only by being created, and an earlier one's outcome says nothing of this run.
     pub fn preparation(self, is_process: bool, deletes_before_creation: bool) -> Preparation {
         match self {
