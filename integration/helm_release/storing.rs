@@ -85,4 +85,10 @@ fn a_renamed_app_keeps_the_release() {
     t.ready("renamed");
     assert_eq!(t.target.get("Deployment", "web")["metadata"]["uid"], uid);
     assert_eq!(helm.history(), "1 superseded, 2 deployed");
+
+    // An App that names the release by mistake leaves it as it was.
+    t.app("mistaken", spec("value: other", "name: web"));
+    t.reason("mistaken", "OwnershipConflict");
+    t.uninstall("mistaken");
+    assert_eq!(helm.history(), "1 superseded, 2 deployed");
 }

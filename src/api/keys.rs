@@ -30,7 +30,7 @@ pub const APPROVE_ANNOTATION: &str = "hubcap.dev/approve";
 pub const DELETE_DATA_ANNOTATION: &str = "hubcap.dev/delete-data";
 /// Annotation on an App or AppSet: with `true`, a deletion that uninstalls nothing gives a chart's objects to Helm.
 pub const HAND_BACK_ANNOTATION: &str = "hubcap.dev/hand-back";
-/// Annotation on the Secret of a Helm release: the record of the App that wrote it last, as `namespace/name`.
+/// Annotation on the Secret of a Helm release: the record of the first App that wrote it, as `namespace/name`.
 pub const RELEASE_WRITER_ANNOTATION: &str = "hubcap.dev/written-by";
 /// Annotation on an App or a set: the time, as RFC 3339, at which a take-over from another hub was requested.
 pub const TAKE_OVER_ANNOTATION: &str = "hubcap.dev/take-over";

@@ -24,7 +24,9 @@ pub(super) struct CrdCheck<'a> {
 impl CrdCheck<'_> {
     /// The CRDs that an install or upgrade to `plan` writes, as objects or as hooks.
     pub(super) fn crds(&self, plan: &DeployPlan) -> Vec<Planned> {
-        let operation = if self.record.history.installed { Operation::Upgrade } else { Operation::Install };
+        let takes_over = plan.revision.contents.release.as_ref().is_some_and(|release| release.takes_over);
+        let operation =
+            if self.record.history.installed || takes_over { Operation::Upgrade } else { Operation::Install };
         let hooks = operation.events().map(|event| hooks::of_event(&plan.hooks, event)).concat();
         let is_written = |planned: &&Planned| planned.is(CRD) && planned.summary().kapp.role == Role::Owned;
         plan.objects.iter().chain(&hooks).filter(is_written).cloned().collect()

@@ -238,7 +238,7 @@ impl DryRun {
             match found {
                 Ok(None) => {}
                 Ok(Some(mut found)) => {
-                    self.takeover.iter().for_each(|takeover| takeover.pretend(target, &found.key, &mut found.live));
+                    self.takeover.iter().for_each(|takeover| _ = takeover.pretend(target, &found.key, &mut found.live));
                     leaving.extend(target.owner.annotation_or_kept_on(&found.live).zip(Some(found)));
                 }
                 Err(failure) => prediction.take(Err(failure))?,
@@ -301,9 +301,8 @@ impl DryRun {
                 ..Applier::new(target, &planned, &resource)
             };
             let mut live = live.map_err(|error| applier.classify(&error, None).failure)?;
-            if let Some((takeover, live)) = self.takeover.as_ref().zip(live.as_mut()) {
-                takeover.pretend(target, key, live);
-            }
+            let is_claimed =
+                self.takeover.as_ref().zip(live.as_mut()).is_some_and(|(it, live)| it.pretend(target, key, live));
             if let Some(live) = &live {
                 // The dry run below meets the same error, and explains it.
                 applier = applier.adopting(live).await.unwrap_or(applier);
@@ -311,15 +310,13 @@ impl DryRun {
             if context.leaves_alone(&applier, &entry, live.as_ref()) {
                 return Ok(None);
             }
-            match applier.predict(live.as_ref()).await {
+            let answer = match &live {
+                Some(live) if is_claimed => applier.predict_transferred(live).await,
+                live => applier.predict(live.as_ref()).await,
+            };
+            match answer {
                 Err(error) if error.is(409) && conflicts < MAX_CONFLICT_RETRIES => conflicts += 1,
-                answer => {
-                    let answer = match (answer, self.takeover.as_ref().zip(live.as_ref())) {
-                        (Ok(applied), Some((takeover, live))) => Ok(takeover.predict(&applier, live, applied).await),
-                        (answer, _) => answer,
-                    };
-                    return Ok(context.interpret(&applier, live, answer).await?.map(|it| it.noting(&warnings)));
-                }
+                answer => return Ok(context.interpret(&applier, live, answer).await?.map(|it| it.noting(&warnings))),
             }
         }
     }

@@ -5,6 +5,7 @@ use std::{iter::repeat, sync::Arc};
 
 use tokio::time::Instant;
 
+use super::helm_release::BY_HELM;
 use super::hooks::{Hooks, Stage};
 use super::object_set::{ObjectSet, StepEnd, Turn};
 use super::prune::Pruner;
@@ -277,7 +278,13 @@ pub(super) fn stale<'a>(
     planned: impl Iterator<Item = &'a Planned>,
     record: &Record,
 ) -> Vec<ObjectRef> {
-    let unwanted = record.inventory.refs(|key, entry| entry.wanted.is_none() && !retained.contains(key));
+    // A rollback from a takeover leaves the objects that only Helm's release had.
+    let is_rollback = record.history.run.is_some_and(|run| run.operation == Operation::Rollback);
+    let is_spared =
+        |applied: Option<&str>| is_rollback && revision.contents.release.is_none() && applied == Some(BY_HELM);
+    let unwanted = record
+        .inventory
+        .refs(|key, entry| entry.wanted.is_none() && !retained.contains(key) && !is_spared(entry.applied.as_deref()));
     let undiscovered = planned.filter(|planned| planned.resource.is_none()).map(|planned| &planned.key);
     prune::stale(unwanted, undiscovered, revision.contents.helm, revision.contents.patch)
 }

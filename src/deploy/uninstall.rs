@@ -47,6 +47,7 @@ impl Uninstall {
         }
         record.damage.drain(..).for_each(|damage| target.host.event("RecordDamaged", damage));
         record.inventory.add(recorded.iter().cloned());
+        let wanted = record.inventory.refs(|_, entry| entry.wanted.is_some());
         let (mut redeployed, deployed) = (HashSet::new(), deployed_objects(&record));
         match last {
             // Under another owner the objects have two owner annotations, and the old one goes as from any shared
@@ -68,6 +69,10 @@ impl Uninstall {
             // The software goes on running under its other owner, and a delete hook would tear the software down.
             record.history.pending_delete_hooks.clear();
             record.save(&target).await?;
+        }
+        // An App that has named another App's release by mistake has applied none of the objects that it wants.
+        if record.history.helm.releases().count() > 0 && is_taken_over(&target, &wanted, &redeployed).await? {
+            Box::pin(helm_release::leave_to_other_app(&target, &mut record)).await?;
         }
         let cause = if moved { PruneCause::Move } else { PruneCause::Uninstall };
         let (all_hooks, run) = (deployed_hooks(&target, &record, same).await?, run_id(&record));

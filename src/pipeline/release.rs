@@ -70,6 +70,7 @@ impl ChartRelease {
 
     /// What the revision needs of the release, if it takes the release over or stores it.
     pub fn into_rendered(self, chart: Option<ChartDescription>, manifests: &mut [Manifest]) -> Option<RenderedRelease> {
-        (self.view.takes_over || self.view.is_stored).then(|| RenderedRelease::new(self.id, chart, manifests))
+        (self.view.takes_over || self.view.is_stored)
+            .then(|| RenderedRelease::new(self.id, self.view.takes_over, chart, manifests))
     }
 }

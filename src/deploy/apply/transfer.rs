@@ -161,11 +161,16 @@ impl Applier<'_> {
             return Ok(untracked);
         }
         let Some(live) = live.and_then(|live| self.after_transfer(live)) else { return self.dry_run(live).await };
+        self.predict_transferred(&live).await
+    }
+
+    /// As [`Self::predict`], where `live` has the `managedFields` of a transfer that the server has not seen.
+    pub(crate) async fn predict_transferred(&self, live: &Value) -> Result<Value, ApiError> {
         // A dry run cannot follow another, so the transferred fields are removed here. The server then adds defaults.
-        let mut after = self.dry_run(Some(&live)).await?;
-        field_set::remove_dropped(&mut after, &live, &self.desired(Some(&live)), &self.target.owner.manager());
+        let mut after = self.dry_run(Some(live)).await?;
+        field_set::remove_dropped(&mut after, live, &self.desired(Some(live)), &self.target.owner.manager());
         let path = format!("{}?fieldManager={}&dryRun=All", self.path(), self.target.owner.manager());
-        self.target.api.patch(&path, &rewrite(&live, &after)).await
+        self.target.api.patch(&path, &rewrite(live, &after)).await
     }
 
     /// What a write would make of `live`, as far as can be told without the server.

@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::{hand_back::hand_back, probe::find_elsewhere, secrets::list};
-pub(super) use self::{store::delete_all, store::sync, takeover::Takeover};
+pub(super) use self::{
+    store::delete_all, store::leave_to_other_app, store::sync, takeover::BY_HELM, takeover::Takeover,
+};
 use super::{DeployPlan, DeployTarget, Record, text};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
@@ -29,6 +31,9 @@ pub struct RenderedRelease {
     id: ReleaseId,
     /// `None` if the release is only taken over.
     stored: Option<StoredChart>,
+    /// Whether the chart was rendered for a takeover. That matters only until the run begins, and so is not stored.
+    #[serde(skip)]
+    pub(super) takes_over: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,8 +44,10 @@ struct StoredChart {
 
 impl RenderedRelease {
     /// With `chart` the release is stored, and those of `manifests` that Helm would count as its objects are marked.
-    pub fn new(id: ReleaseId, chart: Option<ChartDescription>, manifests: &mut [Manifest]) -> Self {
-        let Some(ChartDescription { chart, config, crds }) = chart else { return Self { id, stored: None } };
+    pub fn new(id: ReleaseId, takes_over: bool, chart: Option<ChartDescription>, manifests: &mut [Manifest]) -> Self {
+        let Some(ChartDescription { chart, config, crds }) = chart else {
+            return Self { id, stored: None, takes_over };
+        };
         for Manifest { object, .. } in manifests {
             let is_from_crds = crds.contains(&(text(&object["kind"]).into(), object.name().into()));
             if !is_from_crds && !is_kapp_config(object) && object.annotation(HELM_HOOK).is_none() {
@@ -48,7 +55,7 @@ impl RenderedRelease {
             }
         }
         let [chart, config] = [chart, config].map(|value| to_raw_value(&value).expect("a value is plain JSON"));
-        Self { id, stored: Some(StoredChart { chart, config }) }
+        Self { id, stored: Some(StoredChart { chart, config }), takes_over }
     }
 }
 
@@ -89,7 +96,12 @@ pub(super) async fn check(target: &DeployTarget, record: &Record, plan: &DeployP
 
 /// Takes over the release of a revision whose run is about to begin, and gives that run its number. `Some` is why the
 /// revision is refused, with nothing changed.
-pub(super) async fn begin(target: &DeployTarget, record: &mut Record, plan: &DeployPlan) -> Result<Option<Failure>> {
+pub(super) async fn begin(
+    target: &DeployTarget,
+    record: &mut Record,
+    number: u32,
+    plan: &DeployPlan,
+) -> Result<Option<Failure>> {
     let takeover = match Box::pin(Takeover::find(target, record, plan)).await {
         Err(failure) if !failure.is_outage() => return Ok(Some(failure)),
         found => found?,
@@ -99,8 +111,13 @@ pub(super) async fn begin(target: &DeployTarget, record: &mut Record, plan: &Dep
         last = last.max(takeover.newest.version);
         Box::pin(takeover.run(target, record)).await?;
     }
+    let is_rollback = record.history.run.is_some_and(|run| run.revision > number);
     let (helm, contents) = (&mut record.history.helm, &plan.revision.contents);
-    helm.store(contents.release.as_ref().filter(|release| release.stored.is_some()).map(|release| &release.id));
+    let stored = contents.release.as_ref().filter(|release| release.stored.is_some()).map(|release| &release.id);
+    // A rollback to before the takeover must not cost the release, with the revisions that Helm has made.
+    let known =
+        helm.release.as_ref().map(|known| known.id.clone()).filter(|_| is_rollback && contents.release.is_none());
+    helm.store(stored.or(known.as_ref()));
     helm.handed_back = None;
     if contents.helm {
         helm.revision = last.saturating_add(1);

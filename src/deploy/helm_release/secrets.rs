@@ -93,9 +93,13 @@ impl StoredRevision<'_> {
     pub(super) async fn set_status(&self, status: Status, description: Option<String>) -> Result<()> {
         let Some(secret) = self.get().await? else { return Ok(()) };
         let version = secret["metadata"]["resourceVersion"].clone();
+        let has_writer = secret.annotation(RELEASE_WRITER_ANNOTATION).is_some();
         let edit = move || Some(Document::decode(text(&secret["data"]["release"]))?.with_status(status, description));
         let mut patch = self.patch(compute(edit).await?, status, "modifiedAt").await?;
         patch["metadata"]["resourceVersion"] = version;
+        if has_writer {
+            patch["metadata"]["annotations"] = json!({});
+        }
         let patched = self.target.api.merge(&format!("{}?fieldManager=hubcap", self.path()), &patch).await;
         patched.map(drop).map_err(|error| self.failed(&error, "writing"))
     }

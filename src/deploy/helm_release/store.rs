@@ -33,7 +33,9 @@ pub(crate) async fn sync(
             Box::pin(write(target, record, revision, known.id, status, description)).await?;
         }
     }
-    while let Some(id) = record.history.helm.obsolete.last().filter(|_| run.phase == Phase::Finished).cloned() {
+    let is_before_takeover = run.operation == Operation::Rollback && revision.contents.release.is_none();
+    let is_due = run.phase == Phase::Finished && !is_before_takeover;
+    while let Some(id) = record.history.helm.obsolete.last().filter(|_| is_due).cloned() {
         record.verify(target).await?;
         Box::pin(delete(target, &id)).await?;
         record.history.helm.obsolete.pop();
@@ -63,12 +65,18 @@ async fn write(
     status: Status,
     description: String,
 ) -> Result<()> {
-    let Some(stored) = revision.contents.release.as_ref().and_then(|release| release.stored.as_ref()) else {
-        return Ok(());
-    };
     record.verify(target).await?;
     let mut earlier = secrets::list(&target.api, &id).await?;
     let (helm, at) = (&record.history.helm, |version| StoredRevision { target, id: &id, version });
+    let Some(stored) = revision.contents.release.as_ref().and_then(|release| release.stored.as_ref()) else {
+        // The App has rolled back to a revision whose values it does not have, so no revision of the release is true.
+        let own = earlier.iter().filter(|secret| secret.writer == Some(writer(target)));
+        for (version, status) in Vec::from_iter(own.filter_map(|it| Some((it.version, it.status.when_replaced()?)))) {
+            at(version).set_status(status, None).await?;
+        }
+        record.history.helm.release.iter_mut().for_each(|known| known.status = Some(status));
+        return Ok(());
+    };
     let own = earlier.pop_if(|newest| newest.version == helm.revision && helm.knows(newest, &writer(target)));
     let (version, newest) = match own {
         Some(own) => {
@@ -102,6 +110,24 @@ async fn write(
         }
     }
     record.history.helm.release = Some(KnownRelease { id, newest, status: Some(status) });
+    Ok(())
+}
+
+/// For an App whose objects go on running under another App: gives up each release that another App has written too.
+pub(crate) async fn leave_to_other_app(target: &DeployTarget, record: &mut Record) -> Result<()> {
+    for id in Vec::from_iter(record.history.helm.releases().cloned()) {
+        let secrets = match secrets::list(&target.api, &id).await {
+            Err(failure) if failure.reason == Reason::Forbidden => continue,
+            listed => listed?,
+        };
+        let Some(withdrawn) = helm_release::withdrawn(&secrets, &writer(target)) else { continue };
+        for secret in withdrawn {
+            StoredRevision { target, id: &id, version: secret.version }.delete(&secret.uid).await?;
+        }
+        record.history.helm.release.take_if(|known| known.id == id);
+        record.history.helm.obsolete.retain(|obsolete| *obsolete != id);
+        record.save(target).await?;
+    }
     Ok(())
 }
 

@@ -14,7 +14,6 @@ use super::secrets::{self, StoredRevision};
 use super::{RenderedRelease, conflict, fields, writer};
 use crate::api::Reason;
 use crate::deploy::apply::claim::{self, Transfer};
-use crate::deploy::apply::{Applier, field_set::remove_dropped};
 use crate::deploy::prune::action::{LiveObject, find};
 use crate::deploy::record::storage::compute;
 use crate::deploy::{DeployPlan, DeployTarget, NAMESPACE, OwnerAnnotation, Planned, Record, Role};
@@ -27,7 +26,7 @@ use crate::util::truncate_middle;
 /// How many failed revisions are read besides the deployed one.
 const MAX_FAILED: usize = 9;
 /// Stands for Helm's content in the inventory.
-const BY_HELM: &str = "helm";
+pub(crate) const BY_HELM: &str = "helm";
 
 pub(crate) struct Takeover {
     id: ReleaseId,
@@ -201,24 +200,9 @@ impl Takeover {
         target.owner.others_on(live).is_empty().then_some(patch)
     }
 
-    /// For a dry run, gives `live` the metadata that the takeover would.
-    pub(crate) fn pretend(&self, target: &DeployTarget, key: &ObjectKey, live: &mut Value) {
-        self.patch(target, key, live).into_iter().for_each(|patch| json_patch::merge(live, &patch));
-    }
-
-    /// What the server would store after the takeover, where it has answered `applied` to a dry run before it.
-    /// `live` has been through [`Self::pretend`].
-    pub(crate) async fn predict(&self, applier: &Applier<'_>, live: &Value, applied: Value) -> Value {
-        let (target, key) = (applier.target, &applier.planned.key);
-        let Some(member) = self.members.get(key) else { return applied };
-        let mut reduced = applied.clone();
-        remove_dropped(&mut reduced, live, &applier.desired(Some(live)), &target.owner.manager());
-        if reduced == applied {
-            return applied;
-        }
-        // The server gives some of the dropped fields a default.
-        let path = format!("{}?dryRun=All", member.resource.path(&key.namespace, &key.name));
-        target.api.replace(&path, &reduced).await.unwrap_or(reduced)
+    /// For a dry run, gives `live` the metadata that the takeover would. Returns whether it is taken over.
+    pub(crate) fn pretend(&self, target: &DeployTarget, key: &ObjectKey, live: &mut Value) -> bool {
+        self.patch(target, key, live).map(|patch| json_patch::merge(live, &patch)).is_some()
     }
 
     /// What a preview says of the takeover.

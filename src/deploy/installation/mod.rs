@@ -258,7 +258,7 @@ impl Installation {
                 Err(failure) if !failure.is_outage() => return Ok(Some(failure)),
                 checked => checked?,
             }
-            if let Some(refusal) = helm_release::begin(target, record, &plan).await? {
+            if let Some(refusal) = helm_release::begin(target, record, number, &plan).await? {
                 return Ok(Some(refusal));
             }
         }

@@ -73,6 +73,11 @@ impl Status {
     pub fn is_pending(self) -> bool {
         matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback)
     }
+
+    /// The status of such a revision once something else is deployed, if that differs.
+    pub fn when_replaced(self) -> Option<Self> {
+        if self == Self::Deployed { Some(Self::Superseded) } else { self.is_pending().then_some(Self::Failed) }
+    }
 }
 
 /// One revision of a release, as the metadata of its Secret describes it.
@@ -81,7 +86,7 @@ pub struct ReleaseSecret {
     pub version: u32,
     pub status: Status,
     pub uid: String,
-    /// The record of the App that last wrote the Secret. `None` if Helm did.
+    /// The record of the first App that wrote the Secret. `None` if Helm wrote it last.
     pub writer: Option<String>,
     pub modified: Timestamp,
 }
@@ -174,6 +179,16 @@ pub fn may_delete(secrets: &[ReleaseSecret], writer: &str) -> bool {
     secrets.last().and_then(|newest| newest.writer.as_deref()).is_none_or(|last| last == writer)
 }
 
+/// The revisions that the App `writer` takes with it when it leaves a release to another App: the newest, as long as
+/// they are its own and were never deployed. `None` if no other App has written the release.
+pub fn withdrawn<'a>(secrets: &'a [ReleaseSecret], writer: &str) -> Option<&'a [ReleaseSecret]> {
+    secrets.iter().find(|secret| secret.writer.as_deref().is_some_and(|other| other != writer))?;
+    let is_attempt = |secret: &ReleaseSecret| {
+        secret.writer.as_deref() == Some(writer) && (secret.status == Status::Failed || secret.status.is_pending())
+    };
+    secrets.rsplit(|secret| !is_attempt(secret)).next()
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Change {
     Write(Status),
@@ -188,11 +203,8 @@ pub fn changes(earlier: &[ReleaseSecret], status: Status) -> Vec<(&ReleaseSecret
     let mut surplus = (earlier.len() + 1).saturating_sub(MAX_HISTORY);
     let mut changes = Vec::new();
     for (index, secret) in earlier.iter().enumerate() {
-        let wanted = match secret.status {
-            Status::Deployed if is_replaced => Status::Superseded,
-            status if status.is_pending() => Status::Failed,
-            status => status,
-        };
+        let stays = secret.status == Status::Deployed && !is_replaced;
+        let wanted = secret.status.when_replaced().filter(|_| !stays).unwrap_or(secret.status);
         if surplus > 0 && Some(index) != deployed {
             surplus -= 1;
             changes.push((secret, Change::Delete));

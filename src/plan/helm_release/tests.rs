@@ -129,3 +129,18 @@ fn only_a_revision_that_helm_has_deployed_replaces_the_apps() {
         assert_eq!(has_helm_deployed(&known("1"), &secrets(&statuses, writer)), expected, "{statuses:?}");
     }
 }
+
+#[test]
+fn an_app_that_leaves_a_release_to_another_takes_only_its_failed_attempts() {
+    for (first_writer, statuses, expected) in [
+        (Some("ns/other"), vec![Deployed, Failed, PendingUpgrade], Some(vec![2, 3])),
+        (Some("ns/other"), vec![Superseded, Failed, Deployed], Some(vec![])),
+        (Some("ns/other"), vec![Failed], Some(vec![])),
+        (None, vec![Deployed, Failed], None),
+    ] {
+        let mut secrets = secrets(&statuses, Some(OWN));
+        secrets[0].writer = first_writer.map(str::to_owned);
+        let versions = withdrawn(&secrets, OWN).map(|secrets| Vec::from_iter(secrets.iter().map(|it| it.version)));
+        assert_eq!(versions, expected, "{statuses:?}");
+    }
+}
