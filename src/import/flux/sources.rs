@@ -114,7 +114,7 @@ fn git(context: Context, spec: &Field, namespace: &str) -> Option<Source> {
     }
     spec.accept(&["recurseSubmodules", "gitImplementation"]);
     context.report.caveat(
-        "hubcap reads no .sourceignore and always fetches submodules. A folder without a kustomization.yaml, or a \
+        "hubcap reads JSON manifests and submodules, and no .sourceignore. A folder without a kustomization.yaml, or a \
          chart in git, can therefore have more files than under Flux.",
     );
     Some(source(spec, json!({"git": git})))
