@@ -258,7 +258,7 @@ fn fluxs_resources_move_to_a_hub_namespace_with_their_values_and_take_over_the_r
     let output = import(&t, &user, kinds, "--cluster target --into-namespace $ID").omits(&["hunter2", "aHVudGVyMg"]);
     follow(&user, &output, "Before you deploy:");
     assert_eq!(flux.get("HelmRelease", "web")["spec"]["suspend"], true);
-    user.ok("deploy -f appsets.yaml").has(&["appset/web-target-helmrelease", "appset/web-target-kustomization"]);
+    user.ok("deploy -f appsets.yaml").has(&["-flux-target-helmrelease", "-flux-target-kustomization"]);
     let upgraded = target.get("ConfigMap", "site");
     assert_eq!(values_in(&upgraded), yaml("{a: chart, b: map é, c: '${{ inline }}', d: hunter2}"));
     assert_eq!(

@@ -71,6 +71,12 @@ impl Context<'_> {
 
     fn copy(&self, DataRef { kind, namespace, name }: DataRef, suffix: &str, data: &str) -> Value {
         let (hub, suffix) = (self.hub_namespace(), self.cluster_suffix() + suffix);
+        let can_choose = self.resource.id.group != super::capi::GROUP;
+        if kind == "Secret" && namespace != hub && !(can_choose && self.options.into_namespace.is_some()) {
+            let advice = if can_choose { ". Choose the AppSet's namespace with --into-namespace" } else { "" };
+            let why = format!("the AppSet needs a copy, which all who may read Secrets in {hub} could read{advice}");
+            self.report.gap(&format!("Secret {namespace}/{name}"), why);
+        }
         // The command can be repeated, but conflicts with an object of that name from anywhere else.
         let manager = if self.is_tool_remote() { r#""hubcap-import-$OLD""# } else { "hubcap-import" };
         let copy = if namespace == hub { format!("{name}{suffix}") } else { format!("{namespace}-{name}{suffix}") };

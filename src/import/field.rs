@@ -180,7 +180,11 @@ impl<'a> Field<'a> {
 
     /// Reports a gap if the field is set.
     pub fn unsupported(&self, why: &str) {
-        if !is_zero(self.take()) {
+        // An entry of a map counts even if its value is empty.
+        fn has_entry(value: &Value) -> bool {
+            value.as_object().is_some_and(|map| map.values().any(|item| item.is_string() || has_entry(item)))
+        }
+        if !is_zero(self.take()) || has_entry(self.value) {
             self.gap(why);
         }
     }

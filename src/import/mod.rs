@@ -29,6 +29,7 @@ use self::report::Report;
 pub use self::report::{Findings, Step};
 use crate::api::{AppSetSpec, ClusterSource, decode, keys};
 use crate::plan::appset::names::label_value;
+use crate::util::Digest;
 
 /// What the files cannot say.
 #[derive(Debug, Default)]
@@ -76,11 +77,24 @@ impl Context<'_> {
         self.options.own_cluster.is_some() && self.resource.id.group != capi::GROUP
     }
 
-    /// The end of the names that are made for one cluster's resources, since other clusters may have the same ones.
+    /// The end of the names that are made for some clusters' resources, since other clusters may have the same ones.
     fn cluster_suffix(&self) -> String {
-        let cluster = self.options.own_cluster.as_ref().filter(|_| self.is_tool_remote());
-        let secret = cluster.and_then(|cluster| cluster.secret_ref.as_ref());
-        secret.map(|secret| format!("-{}", secret.name)).unwrap_or_default()
+        match self.options.own_cluster.as_ref().filter(|_| self.is_tool_remote()) {
+            Some(ClusterSource { secret_ref: Some(secret), .. }) => format!("-{}", secret.name),
+            Some(ClusterSource { secret_selector: Some(selector), .. }) => {
+                format!("-{}", Digest::of([selector.to_string()]).short(6))
+            }
+            _ => String::new(),
+        }
+    }
+
+    /// Reports a gap if the resource stands for those of several clusters, each of which has its own `field`.
+    fn require_one_cluster(&self, field: &Field) {
+        if self.options.own_cluster.as_ref().is_some_and(|cluster| cluster.secret_selector.is_some()) {
+            field.gap(
+                "each cluster has its own object of that name, and with --clusters all would get one's. Use --cluster",
+            );
+        }
     }
 
     /// The namespace of the resource's AppSets. An AppSet must stay beside the Clusters that it selects.
@@ -114,8 +128,14 @@ pub fn import(objects: &[Value], options: &Options) -> Import {
         let report = Report::default();
         let context = Context { inputs: &inputs, options, resource, report: &report };
         let mut drafts = resource.read("", &report, |object| convert(context, object)).unwrap_or_default();
-        for draft in drafts.iter_mut().filter(|draft| draft.clusters.is_empty()) {
-            draft.name.push_str(&context.cluster_suffix());
+        // A later import into the same namespace must not replace these AppSets.
+        for draft in &mut drafts {
+            if resource.id.namespace != context.hub_namespace() {
+                draft.name = format!("{}-{}", draft.name, resource.id.namespace);
+            }
+            if draft.clusters.is_empty() {
+                draft.name.push_str(&context.cluster_suffix());
+            }
         }
         let specs = Vec::from_iter(drafts.into_iter().map(|draft| (draft.to_spec(context), draft)));
         converted.push(Converted { resource, namespace: context.hub_namespace().to_owned(), specs, report });
@@ -178,9 +198,9 @@ impl Converted<'_> {
     }
 }
 
-/// AppSets that would share a name get their resource's kind, then its namespace, and then a number.
+/// AppSets that would share a name get their resource's kind, and then a number.
 fn name_uniquely(converted: &mut [Converted]) {
-    for round in 0..3 {
+    for round in 0..2 {
         let mut users = BTreeMap::<_, Vec<_>>::new();
         for (index, one) in converted.iter().enumerate() {
             for (position, (_, draft)) in one.specs.iter().enumerate() {
@@ -195,10 +215,7 @@ fn name_uniquely(converted: &mut [Converted]) {
                     0 if ids.iter().any(|other| other.kind != id.kind) => {
                         *name += &format!("-{}", id.kind.to_lowercase())
                     }
-                    1 if ids.iter().any(|other| other.namespace != id.namespace) => {
-                        *name += &format!("-{}", id.namespace)
-                    }
-                    2 => *name += &format!("-{}", number + 1),
+                    1 => *name += &format!("-{}", number + 1),
                     _ => {}
                 }
             }

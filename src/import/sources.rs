@@ -6,6 +6,10 @@ use super::field::Field;
 use super::placeholder;
 use crate::util::url_holds_credentials;
 
+/// The caveat for a chart that is not packaged.
+pub(super) const DEPENDENCY_LOGINS: &str =
+    "If a chart in git depends on charts of a private repository, add that login to its step's `repositories`.";
+
 /// A source's URL. One with credentials is refused, so that they are not printed.
 pub(super) fn url<'a>(field: &Field<'a>) -> Option<&'a str> {
     let url = field.required()?;

@@ -59,7 +59,7 @@ const OTHERS: &str = "
 ---
 {apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: repo, namespace: shop}, spec: {url: 'https://git.test/r', interval: 60s}}
 ---
-{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: private, namespace: flux-system},
+{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: private, namespace: shop},
  spec: {url: 'ssh://git@git.test/r', secretRef: {name: key}, suspend: true, ref: {branch: main, semver: '>=1.0.0-0'}}}
 ---
 {apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: odd, namespace: shop}, spec: {url: 'https://git.test/r', ignore: /docs}}
@@ -108,6 +108,11 @@ fn convert_all(objects: &[Value], options: &Options) -> Vec<Conversion> {
 
 fn convert(object: Value) -> Conversion {
     convert_all(&[object], &Options::default()).remove(0)
+}
+
+fn on_clusters(selector: &str) -> Options {
+    let cluster = ClusterSource { secret_selector: Some(selector.parse().unwrap()), ..ClusterSource::default() };
+    Options { own_cluster: Some(cluster), into_namespace: Some("fleet".into()), ..Options::default() }
 }
 
 /// Each row is a patch for `base`, a pointer below the AppSet's spec in which `app` is the App's spec, and what is there.
@@ -177,7 +182,7 @@ fn an_applications_source_becomes_fetch_and_template() {
                 "{path: config/a.jsonnet, libraries: [vendor]}",
             ),
             (
-                "source: {directory: {jsonnet: {tlas: [{name: a, value: '1'}, {name: b, value: '1', code: true}]}}}",
+                "source: {directory: {include: a.jsonnet, jsonnet: {tlas: [{name: a, value: '1'}, {name: b, value: '1', code: true}]}}}",
                 "values",
                 "{a: '1', b: 1}",
             ),
@@ -338,7 +343,7 @@ fn a_helm_release_keeps_its_name_its_namespaces_and_the_order_of_its_values() {
 
 #[test]
 fn a_kustomization_keeps_its_source_and_what_it_may_delete() {
-    let private = "sourceRef: {name: private, namespace: flux-system}";
+    let private = "sourceRef: {name: private}";
     check(
         KUSTOMIZATION,
         &[
@@ -354,7 +359,7 @@ fn a_kustomization_keeps_its_source_and_what_it_may_delete() {
                 "[--patch=true, --apply-default-update-strategy=fallback-on-replace]",
             ),
             (private, "paused", "true"),
-            (private, "app/fetch/0/git/secretRef", "{name: flux-system-key-hubcap}"),
+            (private, "app/fetch/0/git/secretRef", "{name: key-hubcap}"),
             (private, "app/fetch/0/git/refSelection", "{semver: {constraints: '>=1.0.0-0', prereleases: {}}}"),
             (
                 "sourceRef: {kind: OCIRepository, name: oci}",
@@ -470,7 +475,10 @@ fn what_could_change_the_deploy_is_a_gap_that_names_its_field() {
         ),
         (HELM_RELEASE, "valuesFrom: [{kind: Secret, name: 'a; b'}]", "spec.valuesFrom[0].name:"),
         (KUSTOMIZATION, "sourceRef: {name: odd}", "GitRepository shop/odd, spec.ignore:"),
-        (KUSTOMIZATION, "postBuild: {substitute: {a: b}}", "spec.postBuild:"),
+        (APPLICATION, "source: {directory: {jsonnet: {libs: [vendor]}}}", "spec.source.directory.jsonnet:"),
+        (APPLICATION, "syncPolicy: {managedNamespaceMetadata: {labels: {a: ''}}}", "spec.syncPolicy.managed"),
+        (CHART_PROXY, "credentials: {secret: {name: a, namespace: b}}", "Secret b/a: the AppSet needs a copy"),
+        (KUSTOMIZATION, "postBuild: {substitute: {a: ''}}", "spec.postBuild:"),
         (KUSTOMIZATION, "decryption: {provider: sops}", "spec.decryption:"),
         (CHART_PROXY, "releaseName: null", "spec.releaseName:"),
         (CHART_PROXY, "reconcileStrategy: InstallOnce", "spec.reconcileStrategy:"),
@@ -497,15 +505,16 @@ fn resources_of_one_import_get_distinct_names_and_wait_only_for_each_other() {
     let mut database = with(HELM_RELEASE, "");
     database["metadata"]["name"] = "db".into();
     let release = with(HELM_RELEASE, "dependsOn: [{name: db}, {name: none}]");
-    let cluster = ClusterSource { secret_selector: Some("env=prod".parse().unwrap()), ..ClusterSource::default() };
-    let options = Options { own_cluster: Some(cluster), into_namespace: Some("fleet".into()), ..Options::default() };
+    let options = on_clusters("env=prod");
     let all = convert_all(&[release, database, yaml(KUSTOMIZATION), yaml(CHART_PROXY)], &options);
-    let names = all.iter().map(|one| one.app_sets[0]["metadata"].clone());
-    let expected = "[{name: web-helmrelease, namespace: fleet}, {name: db, namespace: fleet}, \
-                    {name: web-kustomization, namespace: fleet}, {name: web, namespace: shop}]";
-    assert_eq!(Value::from_iter(names), yaml(expected));
+    let names = Vec::from_iter(all.iter().map(|one| one.app_sets[0]["metadata"].clone()));
+    let hash = Digest::of(["env=prod"]).short(6);
+    let expected =
+        [format!("web-shop-{hash}-helmrelease"), format!("db-shop-{hash}"), format!("web-shop-{hash}-kustomization")];
+    assert_eq!(names[..3], expected.map(|name| json!({"name": name, "namespace": "fleet"})));
+    assert_eq!(names[3], json!({"name": "web", "namespace": "shop"}));
     assert_eq!(all[0].app_sets[0]["spec"]["clusters"], yaml("[{secretSelector: {matchLabels: {env: prod}}}]"));
-    assert_eq!(all[0].app_sets[0]["spec"]["dependsOn"], yaml("[{name: db}]"));
+    assert_eq!(all[0].app_sets[0]["spec"]["dependsOn"], json!([{"name": names[1]["name"]}]));
     assert!(all[0].findings.notes[0].contains("does not wait for HelmRelease shop/none"));
 
     let twice = convert_all(&[yaml(HELM_RELEASE), with(HELM_RELEASE, "values: {a: 1}")], &Options::default());
@@ -521,5 +530,40 @@ fn generated_applications_are_converted_only_if_their_set_is_not() {
             convert_all(&[with(APPLICATION_SET, patch), generated.clone()], &Options::default()).len(),
             expected
         );
+    }
+}
+
+#[test]
+fn a_secret_is_copied_only_to_a_namespace_that_the_user_chose_and_only_for_its_own_cluster() {
+    let gaps =
+        |object: &Value, options: &Options| convert_all(std::slice::from_ref(object), options).remove(0).findings.gaps;
+    let mut tenants = with(APPLICATION, "destination: {server: 'https://rome.test'}");
+    tenants["metadata"]["namespace"] = "team".into();
+    assert!(gaps(&tenants, &Options::default())[0].starts_with("Secret argocd/c2: the AppSet needs a copy"));
+    assert!(gaps(&tenants, &Options { into_namespace: Some("fleet".into()), ..Options::default() }).is_empty());
+    for patch in ["valuesFrom: [{kind: ConfigMap, name: a}]", "kubeConfig: {secretRef: {name: a}}"] {
+        assert!(
+            gaps(&with(HELM_RELEASE, patch), &on_clusters("env"))[0].contains("each cluster has its own"),
+            "{patch}"
+        );
+    }
+}
+
+#[test]
+fn a_resource_that_deploys_the_tools_own_resources_is_not_converted() {
+    for (base, patch, is_nested) in [
+        (APPLICATION, "status: {resources: [{group: argoproj.io, kind: Application}]}", true),
+        (APPLICATION, "status: {resources: [{group: argoproj.io, kind: Rollout}]}", false),
+        (KUSTOMIZATION, "status: {inventory: {entries: [{id: a_b_helm.toolkit.fluxcd.io_HelmRelease}]}}", true),
+        (KUSTOMIZATION, "status: {inventory: {entries: [{id: a_b_apps_Deployment}]}}", false),
+        (
+            KUSTOMIZATION,
+            "{metadata: {name: flux-system, namespace: flux-system}, spec: {sourceRef: {namespace: shop}}}",
+            true,
+        ),
+    ] {
+        let mut object = yaml(base);
+        json_patch::merge(&mut object, &yaml(patch));
+        assert_eq!(convert(object).findings.gaps.len(), usize::from(is_nested), "{patch}");
     }
 }

@@ -33,7 +33,27 @@ impl Application<'_> {
         if let Some(limit) = spec.get("revisionHistoryLimit").integer() {
             draft.set("rollback", json!({"history": limit.clamp(1, 50)}));
         }
+        self.check_nesting(context);
         source::convert(context, self, &draft)
+    }
+
+    /// An AppSet that deployed Applications would create them again, with their finalizers, after they have been deleted.
+    fn check_nesting(&self, context: Context) {
+        let is_nested = |object: &Value| {
+            object["group"] == super::GROUP && (object["kind"] == "Application" || object["kind"] == "ApplicationSet")
+        };
+        match self.status["resources"].as_array() {
+            Some(objects) if objects.iter().any(is_nested) => context.report.gap(
+                "status.resources",
+                "it deploys Applications or ApplicationSets, which the AppSet would create again for Argo CD. Stop this \
+                 Application, and import those",
+            ),
+            Some(_) => {}
+            None => context.report.caveat(
+                "Without a status, import cannot tell whether an Application deploys other Applications. Do not deploy \
+                 the AppSet of one that does.",
+            ),
+        }
     }
 
     fn sync_policy(&self, draft: &mut Draft) {

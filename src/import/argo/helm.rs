@@ -8,7 +8,7 @@ use super::application::Application;
 use super::environment::{substitute, substituted};
 use super::source::fetch;
 use crate::import::placeholder::{self, Kind};
-use crate::import::sources::{join, set_any, step_at};
+use crate::import::sources::{DEPENDENCY_LOGINS, join, set_any, step_at};
 use crate::import::{Context, Draft, Field, values};
 use crate::manifest::to_yaml;
 
@@ -29,6 +29,9 @@ pub(super) fn convert(
     let (settings, mut own) = (source.get("helm"), fetch(context, source, true)?);
     let folder = source.get("path").text().filter(|_| own["helmChart"].is_null()).unwrap_or_default();
     let inline = inline_values(&settings);
+    if own["git"].is_object() {
+        context.report.caveat(DEPENDENCY_LOGINS);
+    }
 
     let mut files = Vec::new();
     let is_optional = settings.get("ignoreMissingValueFiles").is_true();

@@ -140,7 +140,7 @@ fn directory(context: Context, application: &Application, source: &Field, draft:
         } else if file.is_none() {
             settings
                 .get("jsonnet")
-                .note("the step runs main.jsonnet, or else each .jsonnet file, and reads no YAML beside them");
+                .gap("a `jsonnet` step reads no YAML, and only main.jsonnet if there is one. If the folder has no other manifest, name its file in `include`");
         }
         jsonnet(application, source, &join(&[&folder, file.unwrap_or_default()]), draft)
     } else {

@@ -78,6 +78,7 @@ fn move_below(folder: &str, source: &mut Value, helm: &mut Value, values_from: &
 fn values_entry(context: Context, entry: &Field, inline: &Values) -> Option<Value> {
     let kind = entry.get("kind").choice(&["ConfigMap", "Secret"]);
     let object = DataRef::read(kind, &context.resource.id.namespace, &entry.get("name"))?;
+    context.require_one_cluster(&entry.get("name"));
     let key = entry.get("valuesKey").text().unwrap_or("values.yaml");
     let mut converted = json!({object.field(): context.reach(object), "key": key});
     set_any(&mut converted, "optional", entry.get("optional").is_true().then_some(true).into());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{common_metadata, draft, ignored_fields, images, sources};
+use super::{HELM_GROUP, KUSTOMIZE_GROUP, common_metadata, draft, ignored_fields, images, sources};
 use crate::import::draft::NO_PRUNE;
 use crate::import::sources::{join, set_any, step_at};
 use crate::import::{Context, Draft, Field, kustomize};
@@ -45,9 +45,27 @@ pub(in crate::import) fn kustomization(context: Context, object: &Field) -> Opti
         draft.set("wait", false);
     }
     spec.leave_out(&["retryInterval"], "hubcap retries with a backoff of its own");
-    context.report.caveat(
-        "If a Kustomization holds Flux's own resources, such as HelmReleases, its AppSet deploys them as they are, and \
-         Flux goes on running them. Import those too, and then remove them from the folder.",
-    );
+    check_nesting(context);
     Some(vec![draft])
+}
+
+/// An AppSet that deployed Flux's own resources would create them again after they have been imported and deleted.
+fn check_nesting(context: Context) {
+    let (id, inventory) = (&context.resource.id, &context.resource.value["status"]["inventory"]["entries"]);
+    let ends = [format!("_{HELM_GROUP}_HelmRelease"), format!("_{KUSTOMIZE_GROUP}_Kustomization")];
+    let mut entries = inventory.as_array().into_iter().flatten().filter_map(|entry| entry["id"].as_str());
+    if id.namespace == "flux-system" && id.name == "flux-system" {
+        context.report.gap("spec.path", "it holds Flux itself, which the AppSet would go on deploying");
+    } else if entries.any(|entry| ends.iter().any(|end| entry.ends_with(end.as_str()))) {
+        context.report.gap(
+            "spec.path",
+            "it holds HelmReleases or Kustomizations, which the AppSet would create again for Flux. Move those first, \
+             and remove them from the folder",
+        );
+    } else if inventory.is_null() {
+        context.report.caveat(
+            "A Kustomization without a status does not say what its folder holds. If that has HelmReleases or \
+             Kustomizations, move those first and remove them from the folder, or the AppSet creates them again.",
+        );
+    }
 }

@@ -23,6 +23,7 @@ fn draft(context: Context, spec: &Field, namespace: &str, source: &sources::Sour
     if kubeconfig.exists()
         && let Some(secret) = DataRef::read("Secret", &id.namespace, &kubeconfig.get("name"))
     {
+        context.require_one_cluster(&kubeconfig.get("name"));
         let mut reference = context.reach(secret);
         set_any(&mut reference, "key", kubeconfig.get("key").text().into());
         draft.clusters.push(json!({"secretRef": reference}));

@@ -174,6 +174,7 @@ fn chart_of(context: Context, spec: &Field, namespace: &str) -> Option<Chart> {
         };
         (follow(context, &reference, &id, convert)?, String::new())
     } else {
+        context.report.caveat(sources::DEPENDENCY_LOGINS);
         strategy.note(match is_by_version {
             true => "hubcap deploys every change to the chart, and not only a new version in its Chart.yaml",
             false => {
