@@ -209,6 +209,8 @@ fn fields(object: &Value) -> Fields {
             Value::Array(items) if !items.is_empty() => {
                 open.extend(items.iter().enumerate().map(|(index, value)| (format!("{pointer}/{index}"), value)))
             }
+            // hubcap drops the nulls of a custom resource.
+            Value::Null => {}
             _ => drop(fields.insert(pointer, value.clone())),
         }
     }
