@@ -122,7 +122,7 @@ const TEMPLATES: [&str; 10] = [
     apiVersion: v1
     kind: ConfigMap
     metadata:
-      name: kept-$REVISION
+      name: kept-{{ min $REVISION 2 }}
       annotations: {helm.sh/resource-policy: keep}
     "#,
     r#"
@@ -248,7 +248,10 @@ impl GeneratedChart {
         };
         let mut templates = vec![step_map(revision), self.failure.template(revision)];
         for template in TEMPLATES {
-            templates.extend((rng.u8(0..5) > 0).then(|| expand(template, &mut rng)));
+            // Helm 3 cannot roll back to an object that the failed revision lacks, so that one keeps them all.
+            let [first, second, third] = [(); 3].map(|()| always.u8(0..5) > 0);
+            let is_present = [first, second, second || third][revision as usize - 1];
+            templates.extend(is_present.then(|| expand(template, &mut rng)));
         }
         for index in 0..always.usize(5..10) {
             templates.push(expand(&random_hook(index, &mut always), &mut rng));

@@ -1,6 +1,6 @@
 //! What each side has done, from its cluster's audit log, and how the two differ.
 //!
-//! Each exception here is one of the differences that `docs/reference/helm.md` lists.
+//! Each exception here is one of the differences that `docs/reference/template.md` lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,7 +41,7 @@ pub enum Scope {
     Everything,
     /// Only which hooks have run.
     Hooks,
-    /// Helm leaves hooks and the CRDs of `crds/` behind, and hubcap leaves the CRDs that have resources.
+    /// With `deleteData` hubcap deletes the hooks, which Helm leaves. It leaves the CRDs that have resources.
     Uninstalled,
 }
 

@@ -64,6 +64,20 @@ fn the_crds_folder_is_included_unless_turned_off() {
 }
 
 #[test]
+fn capabilities_have_the_apis_of_the_crds_that_are_deployed() {
+    let versions = json!([{"name": "v1", "served": true}, {"name": "v0", "served": false}]);
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "as.b.test"},
+        "spec": {"group": "b.test", "names": {"kind": "A"}, "versions": versions},
+    });
+    let seen = r#"seen: "{{ range list "b.test/v1" "b.test/v1/A" "b.test/v0" }}{{ $.Capabilities.APIVersions.Has . }} {{ end }}""#;
+    let case = Case::new().chart(seen).file("crds/a.yaml", crd);
+    let seen = |step| case.objects(helm(step))["probe"]["data"]["seen"].clone();
+    assert_eq!(seen(json!({})), "true true false ");
+    assert_eq!(seen(json!({"includeCRDs": false})), "false false false ");
+}
+
+#[test]
 fn capabilities_are_the_targets_and_nothing_more() {
     let case = Case::new().chart(
         "

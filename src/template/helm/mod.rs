@@ -85,7 +85,19 @@ impl Helm {
         Ok(Self { path, options, values, integers: IntegerValues::new(&spec.integer_values)?, inputs })
     }
 
-    pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
+    pub async fn run(mut self, run: &mut Run) -> Result<Vec<Document>> {
+        let (documents, unseen) = self.render(run).await?;
+        if unseen.is_empty() {
+            return Ok(documents);
+        }
+        // Helm creates the CRDs of `crds/` before it renders. Only helm can tell which subcharts' those are.
+        drop(documents);
+        self.options.more_apis.extend(unseen);
+        Ok(self.render(run).await?.0)
+    }
+
+    /// Also returns the APIs of the chart's `crds/` that its `.Capabilities` have lacked.
+    async fn render(&self, run: &mut Run) -> Result<(Vec<Document>, Vec<String>)> {
         let values = Value::from(self.values.resolve(run).await?);
         let integers = self.integers.flags(&values);
         let (source, path, known) = (run.files.clone(), self.path.clone(), self.inputs);
@@ -102,8 +114,9 @@ impl Helm {
         })
         .await?;
 
+        let apis = self.apis(run, inputs).await?;
         let api_proxy = match inputs.reads_capabilities || inputs.looks_up {
-            true => Some(self.api_proxy(run, inputs).await?),
+            true => Some(self.api_proxy(run, inputs, &apis).await?),
             false => None,
         };
         files.extend(api_proxy.as_ref().map(|api_proxy| ("kubeconfig".into(), api_proxy.kubeconfig().into())));
@@ -139,20 +152,26 @@ impl Helm {
         if run.release.is_stored {
             run.chart = Some(release::describe(run, folder.path(), &self.path, flags, &documents).await?);
         }
+        let mut unseen = release::apis_of_crds(&self.path, &documents);
+        unseen.retain(|api| inputs.reads_capabilities && self.options.apis.is_none() && !apis.contains(api));
         // Removing the folder blocks.
-        blocking(move || Ok(folder.close())).await.map(|_| documents)
+        blocking(move || Ok(folder.close())).await.map(|_| (documents, unseen))
     }
 
-    async fn api_proxy(&self, run: &Run, inputs: ChartInputs) -> Result<ApiProxy> {
+    async fn apis(&self, run: &Run, inputs: ChartInputs) -> Result<Vec<String>> {
         let mut apis = match &self.options.apis {
             Some(given) => given.clone(),
             None if inputs.reads_capabilities => sorted_apis(&run.context).await?,
             None => Vec::new(),
         };
         apis.extend_from_slice(&self.options.more_apis);
+        Ok(apis)
+    }
+
+    async fn api_proxy(&self, run: &Run, inputs: ChartInputs, apis: &[String]) -> Result<ApiProxy> {
         run.context.references.record_public(apis.join(" "));
         let target = inputs.looks_up.then(|| Arc::clone(&run.context.target));
-        ApiProxy::start(discovery::Discovery::new(&self.options.version, &apis), target, &run.context.references).await
+        ApiProxy::start(discovery::Discovery::new(&self.options.version, apis), target, &run.context.references).await
     }
 }
 

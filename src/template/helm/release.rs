@@ -95,12 +95,27 @@ async fn with_flags(run: &Run, values: Values, flags: &[String]) -> Result<Value
 }
 
 pub(super) fn crds(path: &str, documents: &[Document]) -> BTreeSet<(String, String)> {
+    let identity = |value: &Value| (value["kind"].as_str().unwrap_or_default().to_owned(), value.name().to_owned());
+    objects_in_crds(path, documents).map(identity).collect()
+}
+
+/// The APIs that those CRDs serve, as `GROUP/VERSION/KIND`.
+pub(super) fn apis_of_crds(path: &str, documents: &[Document]) -> Vec<String> {
+    let mut apis = Vec::new();
+    for spec in objects_in_crds(path, documents).map(|crd| &crd["spec"]) {
+        let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
+        let parts = served.map(|version| [&spec["group"], &version["name"], &spec["names"]["kind"]]);
+        apis.extend(parts.map(|parts| parts.map(|part| part.as_str().unwrap_or_default()).join("/")));
+    }
+    apis
+}
+
+fn objects_in_crds<'a>(path: &'a str, documents: &'a [Document]) -> impl Iterator<Item = &'a Value> {
     fn objects(Document { value, .. }: &Document) -> &[Value] {
         value["items"].as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
     }
-    let identity = |value: &Value| (value["kind"].as_str().unwrap_or_default().to_owned(), value.name().to_owned());
-    let is_crd = |document: &&Document| is_in_crds(document.origin.strip_prefix(path).unwrap_or_default());
-    documents.iter().filter(is_crd).flat_map(objects).map(identity).collect()
+    let is_crd = move |document: &&Document| is_in_crds(document.origin.strip_prefix(path).unwrap_or_default());
+    documents.iter().filter(is_crd).flat_map(objects)
 }
 
 /// Whether a file is in the `crds/` of a chart or of one of its subcharts.
