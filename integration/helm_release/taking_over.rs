@@ -178,14 +178,18 @@ fn an_app_that_was_installed_beside_a_release_takes_it_over_only_on_request() {
     assert!(t.target.find("ConfigMap", "dropped").is_some());
 
     // A takeover that is rolled back leaves the release and what only that has.
-    let mut broken = spec("broken: true", "storeRelease: true");
-    broken["rollback"] = json!({"onFailure": true});
-    t.app("web", broken);
+    let store = |values: &str| {
+        let mut spec = spec(values, "storeRelease: true");
+        spec["rollback"] = json!({"onFailure": true});
+        t.app("web", spec);
+    };
+    store("broken: true");
     t.hub.wait("App", "web", |app| text(&app["status"]["usefulErrorMessage"]).contains("is deployed instead"));
     assert_eq!(helm.history(), "1 superseded, 3 failed");
     assert!(t.target.find("ConfigMap", "dropped").is_some());
 
-    deploy(&t, "value: new", "storeRelease: true");
+    store("value: new");
+    t.ready("web");
     assert_eq!(t.target.get("ConfigMap", "main")["data"], json!({"value": "new", "release": "false true 5"}));
     assert_eq!(
         (t.target.find("ConfigMap", "dropped"), helm.history()),
