@@ -102,6 +102,26 @@ fn replace_drops_added_fields_and_force_recreates_anything_but_data() {
 }
 
 #[test]
+fn replace_and_override_take_nothing_from_a_secret_or_an_owner_of_data() {
+    let t = Test::start();
+    let deploy = |value| {
+        let objects = [config_map("db", value), secret("login", json!({"value": value}))];
+        t.deploy("web", objects.map(|object| flux(options(object, "Replace=true"), "ssa", "Override")));
+        t.ready("web");
+    };
+    deploy("1");
+    let owner =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "db", "uid": uid(&t.target, "ConfigMap", "db")});
+    t.target.apply(with(claim("data"), json!({"metadata": {"ownerReferences": [owner]}})));
+    let objects = [("ConfigMap", "db"), ("Secret", "login")];
+    for (kind, name) in objects {
+        t.target.patch_as("kubectl-edit", kind, name, "data: {added: YQ==}");
+    }
+    deploy("2");
+    assert_eq!(objects.map(|(kind, name)| t.target.get(kind, name)["data"]["added"].take()), ["YQ==", "YQ=="]);
+}
+
+#[test]
 fn a_missing_kind_is_waited_for_on_request() {
     let t = Test::start();
     t.deploy("web", options(widget("w", 1), "SkipDryRunOnMissingResource=true"));

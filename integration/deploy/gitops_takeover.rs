@@ -91,14 +91,20 @@ fn a_render_that_only_adds_or_patches_takes_nothing_over() {
     apply_as(&t, TOOLS[2].1, [config_map("theirs", "1"), deployment("theirs", "a")]);
     let key = with(object("v1", "ConfigMap", "theirs"), "data: {ours: a}");
     let patch = with(object("apps/v1", "Deployment", "theirs"), "spec: {template: {metadata: {labels: {ours: a}}}}");
+    let bare = [namespace("$ID-theirs"), object("v1", "ServiceAccount", "theirs")];
+    apply_as(&t, TOOLS[2].1, bare.clone().map(|object| with(object, "metadata: {labels: {theirs: a}}")));
     let before = t.target.get("Deployment", "theirs");
-    t.deploy_with("web", [key, patch], "wait: false");
+    t.deploy_with("web", stream([key, patch].into_iter().chain(bare)), "wait: false");
     t.ready("web");
     assert_eq!(t.target.get("ConfigMap", "theirs")["data"], json!({"value": "1", "ours": "a"}));
     t.uninstall("web");
     let (settings, workload) = (t.target.get("ConfigMap", "theirs"), t.target.get("Deployment", "theirs"));
     assert_eq!((&settings["data"], &workload["spec"]), (&json!({"value": "1"}), &before["spec"]));
     assert!(is_tracked(&settings) && is_tracked(&workload));
+    for found in [t.target.get("Namespace", "$ID-theirs"), t.target.get("ServiceAccount", "theirs")] {
+        let labels = &found["metadata"]["labels"];
+        assert_eq!([&labels["theirs"], &labels["kustomize.toolkit.fluxcd.io/name"]], ["a", "a"], "{found}");
+    }
 }
 
 #[test]

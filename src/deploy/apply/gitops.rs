@@ -12,6 +12,8 @@ const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 const FLUX_NAME: &str = "kustomize.toolkit.fluxcd.io/name";
 /// The label that Argo CD tracks by if it uses no annotation. Charts set it too.
 const INSTANCE: &str = "app.kubernetes.io/instance";
+/// The server gives every Namespace this label.
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Section and key. Neither tool prunes or deletes an object that lacks them.
@@ -97,14 +99,32 @@ pub(super) fn manifest_set(live: &Value) -> Value {
     set
 }
 
-/// Whether `rendered` has none of the content in `held`. Such a render adds to the object, and replaces no manifest.
+/// Whether `rendered` has nothing in common with the manifest whose set is `held`. Such a render adds to the object, and
+/// replaces no manifest. Labels and annotations decide only if one of the two has no content.
 pub(super) fn only_adds(rendered: &Value, held: &Value) -> bool {
-    let keys = |section: &'static str| {
-        let keys = held[format!("f:{section}")].as_object().into_iter().flatten();
-        keys.filter_map(move |(key, _)| Some((section, key.strip_prefix("f:")?)))
-    };
-    let content: Vec<_> = ["data", "binaryData", "spec"].into_iter().flat_map(keys).collect();
-    !content.is_empty() && content.iter().all(|(section, key)| rendered[section][key].is_null())
+    const SECTIONS: [&str; 3] = ["data", "binaryData", "spec"];
+    const NO_CONTENT: [&str; 6] = ["apiVersion", "kind", "metadata", "status", "type", "immutable"];
+    fn names(set: &Value) -> impl Iterator<Item = &str> {
+        set.as_object().into_iter().flatten().filter_map(|(key, _)| key.strip_prefix("f:"))
+    }
+    // For each field of the manifest, whether the render has it too.
+    let (mut content, mut metadata) = (Vec::new(), Vec::new());
+    for name in names(held).filter(|name| !NO_CONTENT.contains(name)) {
+        match SECTIONS.contains(&name) {
+            true => content.extend(names(&held[format!("f:{name}")]).map(|key| !rendered[name][key].is_null())),
+            false => content.push(!rendered[name].is_null()),
+        }
+    }
+    for section in ["labels", "annotations"] {
+        let is_own = |key: &&str| {
+            !TRACKING.contains(&(section, *key)) && ![LAST_APPLIED, INSTANCE, NAMESPACE_NAME].contains(key)
+        };
+        let keys = names(&held["f:metadata"][format!("f:{section}")]).filter(is_own);
+        metadata.extend(keys.map(|key| !rendered["metadata"][section][key].is_null()));
+    }
+    let has_content = rendered.as_object().into_iter().flatten().any(|(name, _)| !NO_CONTENT.contains(&name.as_str()));
+    let shared = if has_content && !content.is_empty() { content } else { [content, metadata].concat() };
+    !shared.is_empty() && !shared.contains(&true)
 }
 
 /// If Argo CD would still track the object by a label that the render has too, tells it not to delete the object.
@@ -150,7 +170,19 @@ mod tests {
         for (data, expected) in [(json!({"a": ""}), false), (json!({"c": ""}), true), (json!(null), true)] {
             assert_eq!(only_adds(&json!({"data": data}), &held), expected, "{data}");
         }
-        assert!(!only_adds(&json!({}), &json!({"f:rules": {}})));
+        let (labelled, tracked) = (single(&metadata_key("labels", "a")), single(&metadata_key("labels", FLUX_NAME)));
+        let account = json!({"f:imagePullSecrets": {}, "f:metadata": labelled["f:metadata"]});
+        for (rendered, held, expected) in [
+            (json!({}), &tracked, false),
+            (json!({}), &labelled, true),
+            (json!({"metadata": {"labels": {"a": ""}}}), &labelled, false),
+            (json!({"metadata": {"annotations": {"b": ""}}}), &account, true),
+            (json!({"metadata": {"labels": {"a": ""}}}), &account, false),
+            (json!({"imagePullSecrets": []}), &account, false),
+            (json!({"secrets": [], "metadata": {"labels": {"a": ""}}}), &account, true),
+        ] {
+            assert_eq!(only_adds(&rendered, held), expected, "{rendered} {held}");
+        }
     }
 
     #[test]

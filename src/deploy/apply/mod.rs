@@ -60,6 +60,8 @@ pub(super) struct Applier<'a> {
     pub adopted: bool,
     /// Whether the render takes the place of Argo CD's or Flux's manifest. [`Self::adopting`] decides that.
     pub takes_over: bool,
+    /// Whether `Replace=true` or `ssa: Override` may remove others' fields. [`Self::adopting`] decides that too.
+    pub may_overwrite: bool,
     /// Whether the App has kapp's options, and so expects what kapp accepts.
     pub as_kapp: bool,
     pub warnings: Option<&'a Warnings>,
@@ -80,6 +82,7 @@ impl<'a> Applier<'a> {
             first: false,
             adopted: false,
             takes_over: false,
+            may_overwrite: false,
             as_kapp: false,
             warnings: None,
             was_applied: false,

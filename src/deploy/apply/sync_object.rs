@@ -173,7 +173,7 @@ impl ObjectSync {
 async fn warning(applier: &Applier<'_>, live: Option<&Value>) -> Result<SyncOutcome> {
     let key = &applier.planned.key;
     let Some(live) = live else { return Ok(SyncOutcome::Drifted(format!("{key} was deleted"))) };
-    Ok(match applier.differences(live).await {
+    Ok(match applier.adopting(live).await?.differences(live).await {
         Ok(fields) if fields.is_empty() => SyncOutcome::Settled,
         Ok(fields) => SyncOutcome::Drifted(format!("{key} differs in {}", name_fields(&fields))),
         Err(error) if error.is_refusal() => {

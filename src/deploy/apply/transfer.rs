@@ -8,21 +8,31 @@ use serde_json::{Value, json};
 
 use super::field_set::{self, cut, single, union};
 use super::managed_fields::{is_applied_by, is_leaf, managers, subtract, unite};
-use super::{Applier, Result, controller_fields, duplicates, gitops};
+use super::{Applier, Result, controller_fields, duplicates, gitops, inherited_annotations};
 use crate::cluster::patch::{self, PatchOperation};
 use crate::cluster::{ApiError, SchemaFault, Tolerate};
 use crate::deploy::hooks::IN_PLACE;
-use crate::deploy::{NAMESPACE, OwnerAnnotation, owner, text};
+use crate::deploy::{DataCheck, NAMESPACE, OwnerAnnotation, SECRET, owner, text};
 use crate::model::Metadata;
 use crate::plan::prune::{data::is_data_kind, policy::PROTECTING};
 
 impl Applier<'_> {
-    /// This applier, with the decision on how `live` is adopted if it was there before.
+    /// This applier, with the decisions on how `live` is adopted and whether others' fields may be removed from it.
     pub(crate) async fn adopting(&self, live: &Value) -> Result<Self> {
-        if self.takes_over || self.may_take_over(live).await? {
-            return Ok(Self { takes_over: true, ..*self });
+        let applier = if self.takes_over || self.may_take_over(live).await? {
+            Self { takes_over: true, ..*self }
+        } else {
+            let is_new_to_us = self.first && inherited_annotations(self.target, live).is_empty();
+            let stays_with_tool = is_new_to_us && managers(live).any(gitops::is_tool);
+            Self { adopted: stays_with_tool || self.adopts_in_part(live).await?, ..*self }
+        };
+        let overwriting = Self { may_overwrite: true, ..applier };
+        if is_leaf(&overwriting.overwritten_set(live, self.target.owner.annotation_on(live).as_ref())) {
+            return Ok(applier);
         }
-        Ok(Self { adopted: self.adopts_in_part(live).await?, ..*self })
+        // What an operator has added to a database's resource may be all that ties it to its data.
+        let data = DataCheck::default().reason_to_keep(self.target, &self.planned.key, live).await?;
+        Ok(if data.is_none() { overwriting } else { applier })
     }
 
     /// Whether the render takes the place of the manifest that Argo CD or Flux has applied to `live`.
@@ -85,7 +95,9 @@ impl Applier<'_> {
             cut(&mut taken, &controller_fields::assigned_set(live));
             cut(&mut taken, &single(&["f:status"]));
         }
-        let is_untracked = !self.is_partial(live) && mine.is_none_or(|mine| mine.claim || mine.took_over);
+        let is_adoption = mine.as_ref().is_none_or(|mine| mine.claim) && !managers(live).any(gitops::is_tool);
+        let is_untracked =
+            self.takes_over || mine.is_some_and(|mine| mine.took_over) || (is_adoption && !self.is_partial(live));
         let tracking = if is_untracked { gitops::tracking_set(live) } else { json!({}) };
 
         let mut left = json!({});
@@ -123,9 +135,10 @@ impl Applier<'_> {
         let is_replaced = policy.replaces_fields
             && entry["subresource"].is_null()
             && !owner::is_owner(manager)
-            && !is_data_kind(&self.planned.key)
             && self.target.owner.annotation_on(live).is_some_and(is_upgrade);
         (is_replaced || (policy.overrides_kubectl && gitops::is_kubectl(entry)))
+            && self.may_overwrite
+            && !is_data_kind(&self.planned.key)
             && !policy.drift_disabled
             && !self.is_partial(live)
     }
@@ -135,6 +148,10 @@ impl Applier<'_> {
         let mut set = union(managers(live).filter(|entry| self.is_overwritten(entry, live)));
         if !is_leaf(&set) {
             cut(&mut set, &json!({"f:metadata": {"f:finalizers": {}, "f:ownerReferences": {}}}));
+            if self.planned.is(SECRET) {
+                // A value that somebody has generated cannot be brought back.
+                cut(&mut set, &single(&["f:data"]));
+            }
             cut(&mut set, &controller_fields::leave(&mut self.planned.object(), live, self.is_changed(mine)));
             for (section, key) in PROTECTING.iter().flat_map(|key| [("annotations", key), ("labels", key)]) {
                 cut(&mut set, &single(&gitops::metadata_key(section, key)));
