@@ -63,7 +63,7 @@ const TEMPLATES: [&str; 10] = [
     data:
       kept: {{ lookup "v1" "Secret" .Release.Namespace "passwords" | dig "data" "kept" (b64enc "of revision $REVISION") }}
     ? random: {{ randAlphaNum 12 | b64enc }}
-    ? empty: {{ "" | b64enc }}
+    ? {{ if .Release.IsInstall }}empty: {{ "" | b64enc }}{{ end }}
     ? quoted: {{ "" | b64enc | quote }}
     "#,
     r#"
