@@ -180,12 +180,17 @@ fn a_crd_that_another_has_installed_is_left_alone_by_a_charts_copy_and_never_del
     deploy("a b");
     deploy("a b c");
     assert_eq!(fields(&t.target), "a b c");
+    let description = "/spec/versions/0/schema/openAPIV3Schema/description";
+    t.target.patch(CRD, WIDGET_CRD, json!([{"op": "add", "path": description, "value": "newer"}]));
+    warns(&t, "App", "web", "something else has written it");
+    deploy("a b c d");
+    assert_eq!(fields(&t.target), "a b c d");
     t.app("older", chart(&crd("a"), &[]));
     t.ready("older");
     ["older", "web"].into_iter().for_each(|app| t.uninstall(app));
     assert_stays(&t.target, CRD, WIDGET_CRD);
-    deploy("a b c d");
-    assert_eq!(fields(&t.target), "a b c d");
+    deploy("a b c d e");
+    assert_eq!(fields(&t.target), "a b c d e");
 }
 
 #[test]

@@ -105,9 +105,9 @@ impl Applier<'_> {
         let mine = target.owner.annotation_on(live);
         let new_spec = self.crd_spec_over(live);
         let loss = Loss::between(live, &new_spec);
-        let is_owned = mine.as_ref().is_some_and(|mine| !mine.claim);
+        let is_upgrade = mine.as_ref().is_some_and(|mine| !mine.claim && mine.content != *content);
         if self.planned.is_chart_crd()
-            && !crd::may_replace_from_chart(self.crd_author(live), is_owned, loss.is_some())
+            && !crd::may_replace_from_chart(self.crd_author(live), is_upgrade, loss.is_some())
             && (loss.is_some() || self.changes_crd_spec(live).await?)
         {
             return Ok(crd::leave_to_another(&self.planned.key.name));
@@ -134,16 +134,13 @@ impl Applier<'_> {
 
     /// The spec that the CRD would have, as far as it decides what is stored.
     fn crd_spec_over(&self, live: &Value) -> Value {
-        let mut spec = self.desired(Some(live))["spec"].take();
-        for field in ["conversion", "preserveUnknownFields"] {
-            // An apply leaves a field that the manifest lacks, unless an earlier manifest has set it.
-            let is_dropped = applies(live, &self.target.owner.manager(), field)
-                || managed_fields::managers(live).any(|entry| adopt::is_predecessor(entry) && holds(entry, field));
-            if spec.is_object() && spec[field].is_null() && !is_dropped {
-                spec[field] = live["spec"][field].clone();
-            }
-        }
-        spec
+        let (owner, policy) = (&self.target.owner, self.policy(live));
+        // An adoption, a takeover, `Replace=true` and `ssa: Override` may make any manager's fields ours first.
+        let may_take_fields = owner.annotation_on(live).is_none_or(|mine| mine.claim)
+            || policy.replaces_fields
+            || policy.overrides_kubectl;
+        let may_remove = |field: &str| may_take_fields || applies(live, &owner.manager(), field);
+        crd::spec_after_apply(self.desired(Some(live))["spec"].take(), &live["spec"], may_remove)
     }
 
     fn crd_author(&self, live: &Value) -> Author {

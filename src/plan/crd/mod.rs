@@ -6,6 +6,8 @@ mod loss;
 #[cfg(test)]
 mod tests;
 
+use serde_json::Value;
+
 pub use self::loss::{Loss, Usage};
 use crate::api::PendingRemoval;
 use crate::model::{CRD, Metadata};
@@ -51,6 +53,18 @@ pub struct HeldCrd {
     /// Identifies the live CRD's spec, so that an approval cannot release the same change at a later time.
     live: String,
     description: String,
+}
+
+/// The spec that a CRD would have once `rendered` is applied over `live`, as far as it decides what is stored.
+///
+/// A field that the manifest lacks stays, unless the write `may_remove` it.
+pub fn spec_after_apply(mut rendered: Value, live: &Value, may_remove: impl Fn(&str) -> bool) -> Value {
+    for field in ["conversion", "preserveUnknownFields"] {
+        if rendered.is_object() && rendered[field].is_null() && !may_remove(field) {
+            rendered[field] = live[field].clone();
+        }
+    }
+    rendered
 }
 
 /// Decides on a write that would cause `loss`.
@@ -115,12 +129,13 @@ pub enum Author {
 /// Whether the copy in a chart's `crds/` may replace a live CRD that differs from it.
 ///
 /// Many charts carry a copy of a CRD that belongs to something else, and a CRD has no version number that would tell
-/// the newer copy. `is_owned` is whether the App has written the CRD before, and `drops` whether the copy has a [`Loss`].
-pub fn may_replace_from_chart(author: Author, is_owned: bool, drops: bool) -> bool {
+/// the newer copy. So another's edit is not drift. `is_upgrade` is whether the App has written the CRD before, from a
+/// different copy, and `drops` whether this copy has a [`Loss`].
+pub fn may_replace_from_chart(author: Author, is_upgrade: bool, drops: bool) -> bool {
     match author {
         Author::App => true,
         Author::Nobody => !drops,
-        Author::Another => is_owned && !drops,
+        Author::Another => is_upgrade && !drops,
     }
 }
 

@@ -159,6 +159,17 @@ fn a_request_names_the_same_change_on_every_cluster_and_is_good_for_one_state_of
 }
 
 #[test]
+fn a_setting_that_the_manifest_lacks_is_lost_only_if_the_write_may_remove_it() {
+    let (rendered, mut spec) = (only(&fields("a")), only(&fields("a")));
+    spec["preserveUnknownFields"] = true.into();
+    let live = crd(spec, &["v1"]);
+    for may_remove in [false, true] {
+        let after = spec_after_apply(rendered.clone(), &live["spec"], |_| may_remove);
+        assert_eq!(Loss::between(&live, &after).is_some(), may_remove);
+    }
+}
+
+#[test]
 fn few_fields_and_resources_are_remembered() {
     let live = crd(only(&json!({"x-kubernetes-preserve-unknown-fields": true})), &["v1"]);
     let (new, own) =
@@ -171,7 +182,7 @@ fn few_fields_and_resources_are_remembered() {
 
 #[test]
 fn a_charts_copy_replaces_only_what_its_app_has_written_or_what_loses_nothing_by_that() {
-    for (author, is_owned, drops, expected) in [
+    for (author, is_upgrade, drops, expected) in [
         (Author::App, true, true, true),
         (Author::Another, false, true, false),
         (Author::Another, false, false, false),
@@ -180,6 +191,6 @@ fn a_charts_copy_replaces_only_what_its_app_has_written_or_what_loses_nothing_by
         (Author::Nobody, false, true, false),
         (Author::Nobody, false, false, true),
     ] {
-        assert_eq!(may_replace_from_chart(author, is_owned, drops), expected, "{author:?} {is_owned} {drops}");
+        assert_eq!(may_replace_from_chart(author, is_upgrade, drops), expected, "{author:?} {is_upgrade} {drops}");
     }
 }
