@@ -138,6 +138,11 @@ fn argo_cds_resources_deploy_what_argo_cd_did_and_are_deleted_without_their_fina
         json!([{"apiVersion": set["apiVersion"], "kind": "ApplicationSet", "name": "web", "uid": set["metadata"]["uid"]}]),
     );
 
+    // The garbage collector frees only the dependents that it knows, and it learns of a new CRD some seconds later.
+    application("probe", json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": "absent"}]));
+    t.hub.wait("Application", "probe", |probe| probe["metadata"]["deletionTimestamp"].is_string());
+    t.hub.patch("Application", "probe", "metadata: {finalizers: null}");
+
     let output = import(&t, &user, "applications.argoproj.io,applicationsets.argoproj.io,secrets", "")
         .says(&["Imported 2 of 2 resources"])
         .omits(&["Paris_1", text(&cluster["server"]), &text(&login["client-key-data"])[..60]]);

@@ -186,7 +186,7 @@ fn drift_is_corrected_while_a_revision_is_refused_over_a_kept_secret() {
     let t = Test::start();
     let deploy = |value: &str, password: Option<&str>| {
         let database = password.map(|password| {
-            let secret = secret("db-password", &format!("password: {password}"));
+            let secret = secret("db-password", format!("password: {password}"));
             [database("Deployment", "db", mounting("data")), secret, claim("data")]
         });
         t.deploy_with("db", stream(database.into_iter().flatten().chain([config_map("web", value)])), "wait: false");

@@ -44,7 +44,7 @@ impl ServerCertVerifier for Verifier {
         presented: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         static SYSTEM: LazyLock<Verifier> = LazyLock::new(|| Verifier::new(SYSTEM_CAS.clone(), false));
@@ -52,7 +52,7 @@ impl ServerCertVerifier for Verifier {
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms) {
             Ok(()) => {}
             Err(error) if lacks_only_an_issuer(&error) && self.trusted.iter().any(|it| it == presented) => {}
-            Err(_) if self.with_system => return SYSTEM.verify_server_cert(presented, intermediates, name, ocsp, now),
+            Err(_) if self.with_system => return SYSTEM.verify_server_cert(presented, intermediates, name, &[], now),
             Err(error) if lacks_only_an_issuer(&error) => return Err(CertificateError::UnknownIssuer.into()),
             Err(error) => return Err(error),
         }
