@@ -64,6 +64,27 @@ fn a_wrong_sub_path_keeps_the_claims_and_holds_the_other_prunes() {
 }
 
 #[test]
+fn a_rename_neither_carries_out_a_held_prune_nor_leaves_its_objects_behind() {
+    let t = Test::start();
+    let (locations, spec) = namespaces(&t, 2);
+    let spec = with(spec, json!({"removal": {"after": "0s", "limit": 0}}));
+    t.app_set("old", stream(maps(6)), spec.clone());
+    t.hub.ready("AppSet", "old");
+    let before = (uids(&locations, "ConfigMap", "m0"), uids(&locations, "ConfigMap", "m5"));
+    t.app_set("old", stream(maps(1)), spec.clone());
+    t.hub.wait("AppSet", "old", |set| set["status"].to_string().contains("2 targets would prune"));
+    t.app_set("new", stream(maps(1)), spec);
+    t.hub.ready("AppSet", "new");
+
+    t.hub.delete("AppSet", "old");
+    t.hub.wait("AppSet", "old", |set| set["status"].to_string().contains("2 targets would be uninstalled"));
+    assert_eq!(uids(&locations, "ConfigMap", "m5"), before.1);
+    User::of(&t).ok("approve appset/old --yes");
+    assert!(locations.iter().all(|location| location.find("ConfigMap", "m5").is_none()));
+    assert_eq!(uids(&locations, "ConfigMap", "m0"), before.0);
+}
+
+#[test]
 fn a_mass_prune_within_the_limit_goes_ahead_and_orphan_leaves_its_objects() {
     let t = Test::start();
     let (locations, spec) = namespaces(&t, 2);

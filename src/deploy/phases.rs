@@ -247,7 +247,7 @@ impl ActiveDeploy {
     }
 
     /// What the revision no longer has, apart from the data that is kept.
-    fn stale(&self, record: &Record) -> Vec<ObjectRef> {
+    pub(super) fn stale(&self, record: &Record) -> Vec<ObjectRef> {
         let mut stale = stale(&self.revision, &self.retained, self.objects.planned().chain(&self.all_hooks), record);
         stale.retain(|object| record.inventory.0[&object.key].kept.is_none());
         stale

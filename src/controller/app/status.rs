@@ -124,7 +124,7 @@ impl AppOutcome {
             status.warnings.extend(describe_kept(&progress.kept));
             status.kept = progress.kept.into_iter().take(MAX_KEPT).collect();
             // An App that is in conflict over an object has put its owner annotation on it too.
-            if progress.applied || state.is_ownership_conflict() {
+            if progress.applied || state.is_ownership_conflict() || previous.objects_digest.is_some() {
                 status.objects_digest = Some(progress.objects_digest);
             }
             changes = Some(progress.changes);

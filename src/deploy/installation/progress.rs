@@ -31,7 +31,7 @@ pub struct Progress {
     pub kept: Vec<String>,
     /// A prune that waits for the AppSet, or a change of CRDs that waits for approval.
     pub held: Option<PendingRemoval>,
-    /// A digest of the names of the revision's objects.
+    /// A digest of the names of the revision's objects, and of those that wait to be pruned.
     pub objects_digest: String,
 }
 
@@ -77,6 +77,7 @@ impl Installation {
         // The state of the revision that stays active says nothing of the one that is held.
         let recheck_at = self.crd_hold.as_ref().map(|hold| hold.recheck_at);
         let result = recheck_at.map_or(result, |_| StepResult::Waiting("approval of a change of CRDs".into()));
+        let stale = active.map(|active| active.stale(&self.record)).unwrap_or_default();
         Progress {
             applied: active.is_some_and(|active| active.objects.is_applied())
                 && history.is_applied()
@@ -95,7 +96,7 @@ impl Installation {
             inspection: active.map(|active| active.objects.inspection()),
             kept: self.record.inventory.kept().chain(history.kept_elsewhere.iter().cloned()).collect(),
             held: self.held_crds().or_else(|| active?.held.clone()),
-            objects_digest: self.record.inventory.names_digest(),
+            objects_digest: self.record.inventory.names_digest(&stale),
             attempts,
             is_settled,
             revision,

@@ -130,9 +130,10 @@ impl Inventory {
         lines
     }
 
-    /// A digest of the names of the current revision's objects.
-    pub(crate) fn names_digest(&self) -> String {
-        Digest::of(self.wanted().flat_map(|key| [&key.group, &key.kind, &key.namespace, &key.name])).short(16)
+    /// A digest of the names of the current revision's objects, and of the `stale` ones that it has yet to prune.
+    pub(crate) fn names_digest(&self, stale: &[ObjectRef]) -> String {
+        let keys = self.wanted().chain(stale.iter().map(|object| &object.key));
+        Digest::of(keys.flat_map(|key| [&key.group, &key.kind, &key.namespace, &key.name])).short(16)
     }
 
     /// A JSON list with one object on each line.
