@@ -164,7 +164,10 @@ impl LeaseTable {
     /// A hub of all namespaces goes on if the other is limited. That one takes its Lease before it can see ours.
     pub fn must_yield(&self) -> bool {
         let prevails = |scope: &HubScope| self.scope.is_limited() || !scope.is_limited();
-        self.neighbours().any(|scope| self.scope.conflicts_with(scope) && prevails(scope))
+        // A hub without a key has not begun, and releases its Lease once it sees ours.
+        let has_key = |name: &str| self.seen[name].lease.annotation(SCOPE_SIGNATURE_ANNOTATION).is_some();
+        let mut others = self.working().filter(|(name, scope)| self.is_elsewhere(scope) && has_key(name));
+        others.any(|(_, scope)| self.scope.conflicts_with(scope) && prevails(scope))
     }
 
     /// The working hubs of any class that overlap this one, and have their Leases in another namespace.
@@ -324,6 +327,15 @@ mod tests {
         assert_eq!(wide.copies(), ["kube-system/hubcap.from-a", "x/hubcap.from-a"]);
         limited.update(vec![wide.lease("x/hubcap.from-a", true)], Instant::now());
         assert_eq!((wide.must_yield(), limited.must_yield()), (false, true));
+    }
+
+    #[tokio::test]
+    async fn a_hub_that_has_begun_does_not_yield_to_one_without_a_key() {
+        for (key, yields) in [(None, false), (Some(2), true)] {
+            let mut working = hub("a", &["x"], Some(1));
+            working.update(leases(&hub("b", &["x"], key)), Instant::now());
+            assert_eq!((working.conflicting_lease().is_some(), working.must_yield()), (true, yields));
+        }
     }
 
     #[tokio::test]
