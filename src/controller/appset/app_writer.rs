@@ -87,6 +87,20 @@ impl AppWriter {
         run_all(writes).await.into_iter().collect()
     }
 
+    /// Takes the owner reference off the Apps of `set`, even where the cache does not show it yet.
+    pub async fn orphan(&self, set: &Meta, apps: &AppsByCluster) -> Result<()> {
+        let (patch, mut writes) = (&json!({"metadata": {"ownerReferences": null}}), Vec::new());
+        for meta in apps.values().flatten().map(|app| &app.meta) {
+            if meta.controller.is_none() || meta.is_controlled_by(set) {
+                writes.push(async move {
+                    let answer = self.api.merge(&Kind::App.path(&meta.namespace, &meta.name), patch).await;
+                    ignore_conflict(answer.map(drop), "writing", meta)
+                });
+            }
+        }
+        run_all(writes).await.into_iter().collect()
+    }
+
     pub fn is_cache_behind(&self, namespace: &str) -> bool {
         let cached = |name: &str| self.hub.cache.apps.get(namespace, name);
         self.written.iter().any(|(name, written)| written.outcome.is_ok() && written.is_ahead_of(cached(name).as_ref()))

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::AppSetReconciler;
@@ -27,9 +26,8 @@ impl AppSetReconciler {
         self.writer.propagate_class(meta, &apps).await?;
         let owned = self.with_presence(set, &apps, |_, _| true);
         // The garbage collector orphans only the Apps that it has seen by the time it sees the deletion.
-        if meta.orphan_dependents && !owned.is_empty() {
-            let patch = json!({"metadata": {"ownerReferences": null}});
-            return self.writer.patch_each(owned.iter().map(|(app, _)| app).collect(), patch).await.map(|()| None);
+        if meta.orphan_dependents {
+            self.writer.orphan(meta, &apps).await?;
         }
         let apps_stay = meta.orphan_dependents
             || should_skip_uninstall(&hub, meta).await?
