@@ -29,7 +29,7 @@ const TEMPLATES: [&str; 10] = [
     ? template: {{ .Template.Name }} {{ .Template.BasePath }}
     ? version: "{{ .Capabilities.KubeVersion.Version }} {{ .Capabilities.KubeVersion.Minor }}"
     ? apis: "{{ range list "apps/v1/Deployment" "policy/v1" "policy/v1beta1" }}{{ $.Capabilities.APIVersions.Has . }} {{ end }}"
-    ? ownApi: "{{ .Capabilities.APIVersions.Has "$GROUP/v1" }}"
+    ? ownApi: "{{ or .Release.IsInstall (.Capabilities.APIVersions.Has "$GROUP/v1") }}"
     ? found: "{{ lookup "v1" "ConfigMap" .Release.Namespace "earlier" | dig "data" "found" "no" }}"
     ? before: "{{ lookup "v1" "ConfigMap" .Release.Namespace "compare-helm" | dig "data" "revision" "none" }}"
     "#,
@@ -254,7 +254,7 @@ impl GeneratedChart {
             templates.extend(is_present.then(|| expand(template, &mut rng)));
         }
         for index in 0..always.usize(5..10) {
-            templates.push(expand(&random_hook(index, &mut always), &mut rng));
+            templates.push(expand(&random_hook(index, self.seed.is_multiple_of(2), &mut always), &mut rng));
         }
         write_files(folder, templates.iter().enumerate().map(|(index, it)| (format!("templates/{index}.yaml"), it)));
         write_files(folder, [("crds/sample.yaml", expand(CRD, &mut rng)), ("values.yaml", dedent(VALUES))]);
@@ -308,7 +308,7 @@ fn write_subcharts(folder: &Path, rng: &mut Rng) -> Vec<Value> {
     dependencies
 }
 
-fn random_hook(index: usize, rng: &mut Rng) -> String {
+fn random_hook(index: usize, is_helm_3: bool, rng: &mut Rng) -> String {
     let policies = ["before-hook-creation", "hook-succeeded", "hook-failed"].into_iter().filter(|_| rng.bool());
     let policies = policies.collect::<Vec<_>>().join(",");
     let operations = ["install", "upgrade", "rollback", "delete"];
@@ -325,8 +325,8 @@ fn random_hook(index: usize, rng: &mut Rng) -> String {
     if !policies.is_empty() {
         annotations["helm.sh/hook-delete-policy"] = policies.clone().into();
     }
-    // Helm cannot delete a hook without a name, as its default policy would.
-    if index == 0 && policies == "hook-failed" {
+    // Helm cannot delete a hook without a name, as its default policy would. Helm 4 cannot create one either.
+    if is_helm_3 && index == 0 && policies == "hook-failed" {
         return hook("ConfigMap", "generateName: generated-", annotations);
     }
     let kind = rng.choice(["ConfigMap", "Secret", "ServiceAccount", "Job", "Pod"]).unwrap();

@@ -37,6 +37,7 @@ fn differences(helm: u8, values: &Value, failure: Failure, write: impl Fn(&Relea
         let scope = match step {
             // Which other objects are written before a refusal depends on the order, which is hubcap's own.
             Step::FailedUpgrade if failure == Failure::InvalidObject => Scope::Hooks,
+            Step::Rollback if failure == Failure::PreUpgradeHook => Scope::Unchanged,
             Step::Uninstall => Scope::Uninstalled,
             _ => Scope::Everything,
         };

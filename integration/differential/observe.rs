@@ -39,6 +39,8 @@ const OWNERSHIP_KEYS: [&str; 4] =
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Everything,
+    /// No ordinary object has to change. Helm 4 writes them all the same.
+    Unchanged,
     /// Only which hooks have run.
     Hooks,
     /// With `deleteData` hubcap deletes the hooks, which Helm leaves. It leaves the CRDs that have resources.
@@ -119,7 +121,7 @@ impl<'a> Comparison<'a> {
         let is_compared = |request: &&Request| match (scope, self.hook_of(request)) {
             (Scope::Hooks, _) | (Scope::Uninstalled, Some(_)) => false,
             (Scope::Uninstalled, None) => request.resource != "customresourcedefinitions",
-            (Scope::Everything, hook) => hook.is_none_or(|hook| !hook.is_generated),
+            (Scope::Everything | Scope::Unchanged, hook) => hook.is_none_or(|hook| !hook.is_generated),
         };
         for path in BTreeSet::from_iter(writes.iter().flatten().filter(is_compared).map(path_of)) {
             match [&t.other, &t.target].map(|cluster| read(cluster, &path)) {
@@ -136,11 +138,11 @@ impl<'a> Comparison<'a> {
 
     /// The hooks that `writes` create, and where among them the ordinary objects are written.
     fn order(&self, writes: &[Request], scope: Scope) -> Vec<String> {
-        let mut order = Vec::new();
+        let (mut order, has_objects) = (Vec::new(), !matches!(scope, Scope::Hooks | Scope::Unchanged));
         for request in writes {
             match self.hook_of(request) {
                 Some(hook) if request.code == Some(201) => order.push(format!("{}/{}", hook.kind, hook.name)),
-                None if request.name == STEP_MAP && scope != Scope::Hooks && !order.contains(&"objects".into()) => {
+                None if request.name == STEP_MAP && has_objects && !order.contains(&"objects".into()) => {
                     order.push("objects".into())
                 }
                 _ => {}

@@ -92,7 +92,10 @@ impl Release {
 
     /// The chart as Helm would render it now, or nothing if that fails.
     pub fn rendered(&self) -> String {
-        String::from_utf8(self.helm_with_chart("template").arg("--dry-run=server").output().unwrap().stdout).unwrap()
+        // Helm 4 refuses a dry run on the server until the chart's CRDs exist.
+        let render = |mode| self.helm_with_chart("template").arg(format!("--dry-run={mode}")).output().unwrap();
+        let output = ["server", "client"].into_iter().map(render).find(|output| output.status.success());
+        output.map(|output| String::from_utf8(output.stdout).unwrap()).unwrap_or_default()
     }
 
     /// The hooks of Helm's latest revision, or nothing if there is no release.
