@@ -193,6 +193,7 @@ impl Observed {
             can_have_good: good.is_some(),
             unaffected: wanted.as_ref().zip(good.as_ref()).is_some_and(|(wanted, good)| wanted.1 == good.1),
             newcomer: member.map_or(good.is_some(), |it| it.newcomer && !app.is_some_and(|app| app.was_healthy())),
+            ..Default::default()
         };
         let (cluster, updated) = (&cluster.facts, applied && is_current);
         let namespace = target.key.namespace.as_deref().or(cluster.default_namespace.as_deref());

@@ -13,16 +13,7 @@ fn rules(rollout: Value) -> Rules {
 }
 
 fn target(stage: usize, has: CurrentRevision, health: TargetHealth) -> RolloutTarget {
-    RolloutTarget {
-        id: 0,
-        stage,
-        has,
-        health,
-        can_have_wanted: true,
-        can_have_good: true,
-        unaffected: false,
-        newcomer: false,
-    }
+    RolloutTarget { stage, has, health, can_have_wanted: true, can_have_good: true, ..RolloutTarget::default() }
 }
 
 #[test]
