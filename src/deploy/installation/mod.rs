@@ -1,15 +1,15 @@
 //! One App on one deploy target: which revision the App should have, and how far that deploy has come.
 
-mod crd_hold;
+mod held;
 mod progress;
 mod render;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 
-use self::crd_hold::CrdHold;
+use self::held::HeldRevision;
 pub use self::{progress::Progress, render::RenderResult};
 use super::object_set::{ObjectSet, StepEnd};
 use super::record::history::{History, Rejection, Run};
@@ -23,9 +23,6 @@ use crate::error::{Failure, Result};
 use crate::model::ObjectRef;
 use crate::util::{Digest, truncate_middle};
 
-/// How long a revision that would overwrite a kept Secret is refused before it is checked again.
-const REFUSAL_DELAY: Duration = Duration::from_secs(10);
-
 /// An App's record and objects on one cluster, for as long as one session lasts.
 pub struct Installation {
     pub(super) target: DeployTarget,
@@ -34,11 +31,9 @@ pub struct Installation {
     kept_inbox: Arc<Inbox>,
     in_memory: Vec<Arc<Revision>>,
     active: Option<ActiveDeploy>,
-    crd_hold: Option<CrdHold>,
+    held: Option<HeldRevision>,
     /// The plan of the active revision must be made again.
     outdated: bool,
-    /// The revision that must not replace the deployed one, why, and until when.
-    refused: Option<(u32, Failure, Instant)>,
     unready_since: Option<Instant>,
     /// The revision had already failed when it was found on the target.
     overdue: bool,
@@ -74,9 +69,8 @@ impl Installation {
             in_memory: earlier.map(|earlier| earlier.in_memory.clone()).unwrap_or_default(),
             unready_since: earlier.and_then(|earlier| earlier.unready_since),
             active: None,
-            crd_hold: None,
+            held: None,
             outdated: false,
-            refused: None,
             overdue: false,
             checks_digest: None,
             interrupted: false,
@@ -128,9 +122,8 @@ impl Installation {
 
     /// Makes the next step retry whatever has failed.
     pub fn reset_backoff(&mut self) {
-        self.refused = None;
         self.active.iter_mut().for_each(|active| active.reset_backoff(false));
-        self.crd_hold.iter_mut().for_each(|hold| hold.recheck_at = Instant::now());
+        self.held.iter_mut().for_each(|held| held.recheck_at = Instant::now());
     }
 
     /// Does all that can be done now. `None` means that there is no revision to deploy yet.
@@ -173,55 +166,52 @@ impl Installation {
             self.record.save(&self.target).await?;
         }
         self.interrupted = false;
-        let result = result.or_else(|| self.crd_hold.as_ref().map(|_| StepResult::Waiting(String::new())));
+        let result = result.or_else(|| self.unapproved_crds().map(|_| StepResult::Waiting(String::new())));
         Ok(result.map(|result| self.progress(result, options)))
     }
 
-    /// Activates the revision that should be deployed. If that is refused, or `rollback.to` is not stored, the deployed
-    /// revision stays active, and the result says why. It also stays active while a newer one waits for approval of its CRDs.
+    /// Activates the revision that should be deployed. If that is held, or `rollback.to` is not stored, the deployed
+    /// revision stays active. The result is the failure to report instead of that revision's state.
     async fn select(&mut self, options: &Options) -> Result<Option<Failure>> {
-        let mut earlier_hold = self.crd_hold.take();
         let chosen = self.record.history.choose(options).ok().flatten();
-        self.refused.take_if(|(number, _, until)| Some(*number) != chosen || *until <= Instant::now());
-        let mut refusal = self.refused.as_ref().map(|(_, failure, _)| failure.clone());
+        let mut earlier = self.held.take_if(|held| Some(held.number) != chosen || held.is_due(&self.target));
+        let mut not_stored = None;
         loop {
             let history = &self.record.history;
             let deployed = history.run.map(|run| run.revision);
-            let chosen =
-                if refusal.is_some() || self.crd_hold.is_some() { Ok(deployed) } else { history.choose(options) };
+            let stays = self.held.is_some() || not_stored.is_some();
+            let chosen = if stays { Ok(deployed) } else { history.choose(options) };
             let number = match chosen {
                 Ok(Some(number)) => number,
-                Ok(None) => return Ok(refusal),
+                Ok(None) => break,
                 Err(failure) => {
-                    refusal = Some(failure);
+                    not_stored = Some(failure);
                     continue;
                 }
             };
             if self.active.as_ref().is_some_and(|active| active.number == number) && !self.outdated {
-                return Ok(refusal);
+                break;
             }
             let was_stored = history.get(number).is_some_and(|entry| entry.parts > 0);
             match self.load(number).await? {
                 Some(revision) => {
-                    if Box::pin(self.holds_for_crds((number, &revision), &mut earlier_hold, options)).await? {
+                    if Box::pin(self.holds_for_crds((number, &revision), earlier.take(), options)).await? {
                         continue;
                     }
-                    let Some(failure) = self.activate(number, revision, options).await? else { return Ok(refusal) };
+                    let Some(failure) = self.activate(number, revision, options).await? else { break };
                     // An automatic rollback has no healthy revision to stay at.
                     if deployed.is_none() || self.record.history.rejected(options).is_some() {
                         return Err(failure);
                     }
-                    self.refused = Some((number, failure.clone(), Instant::now() + REFUSAL_DELAY));
-                    refusal = Some(failure);
+                    self.held = Some(HeldRevision::refused(number, failure));
                 }
                 // `load` has marked the revision as not stored, which may change the choice.
                 None if was_stored => {}
-                None if options.pinned.is_some() && refusal.is_none() => {
-                    refusal = Some(self.record.history.not_stored(number))
-                }
-                None => return Ok(refusal),
+                None if options.pinned.is_some() && !stays => not_stored = Some(self.record.history.not_stored(number)),
+                None => break,
             }
         }
+        Ok(not_stored.or_else(|| self.held.as_ref()?.refusal()))
     }
 
     async fn load(&mut self, number: u32) -> Result<Option<Arc<Revision>>> {

@@ -72,17 +72,17 @@ impl Installation {
         };
         let deadline = self.unready_since.map(|since| since + options.timeout);
         let deadline = deadline.filter(|at| *at > Instant::now() || matches!(result, StepResult::Waiting(_)));
-        let deadline = earliest(deadline, self.refused.as_ref().map(|(.., until)| *until));
+        let deadline = earliest(deadline, self.held.as_ref().map(|held| held.recheck_at));
         let warnings = options.warnings.iter().chain(active.into_iter().flat_map(|active| &active.warnings));
         // The state of the revision that stays active says nothing of the one that is held.
-        let recheck_at = self.crd_hold.as_ref().map(|hold| hold.recheck_at);
-        let result = recheck_at.map_or(result, |_| StepResult::Waiting("approval of a change of CRDs".into()));
+        let awaits_approval = self.unapproved_crds().is_some();
+        let result = if awaits_approval { StepResult::Waiting("approval of a change of CRDs".into()) } else { result };
         let stale = active.map(|active| active.stale(&self.record)).unwrap_or_default();
         Progress {
             applied: active.is_some_and(|active| active.objects.is_applied())
                 && history.is_applied()
-                && recheck_at.is_none(),
-            requeue_at: earliest(active.and_then(|active| active.requeue_at(options)), earliest(deadline, recheck_at)),
+                && !awaits_approval,
+            requeue_at: earliest(active.and_then(|active| active.requeue_at(options)), deadline),
             history: history.status(),
             drift: active.map(|active| active.objects.drift()).unwrap_or_default(),
             warnings: unstored
