@@ -5,27 +5,44 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::fair_semaphore::FairSemaphore;
 use crate::metrics::METRICS;
 
 /// After this long the next run may start, so that a looping template or a silent server delays no other App.
 pub const SLOW_AFTER: Duration = Duration::from_secs(2);
 
-/// Has one limit for runs that have just started, and a higher limit for all runs.
+tokio::task_local! {
+    static NAMESPACE: Arc<str>;
+}
+
+/// Runs `work` in the turns of a hub namespace. A task that `work` spawns does not inherit them.
+pub fn in_namespace<F: Future>(namespace: Arc<str>, work: F) -> impl Future<Output = F::Output> {
+    NAMESPACE.scope(namespace, work)
+}
+
+/// The hub namespace that this task works for. It is empty in a command, and for the hub's own work.
+pub fn current_namespace() -> Arc<str> {
+    NAMESPACE.try_with(Arc::clone).unwrap_or_default()
+}
+
+/// Has one limit for runs that have just started, and a higher limit for all runs. Hub namespaces take turns.
 pub struct Limiter {
     /// The `queue` label of the metric that counts the waiters.
     queue: &'static str,
-    starting: Semaphore,
-    all: Semaphore,
+    starting: FairSemaphore,
+    all: FairSemaphore,
 }
 
 impl Limiter {
     pub fn new(queue: &'static str, starting: usize, all: usize) -> Self {
-        Self { queue, starting: Semaphore::new(starting), all: Semaphore::new(all) }
+        Self { queue, starting: FairSemaphore::new(starting), all: FairSemaphore::leaving_room(all) }
     }
 
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        let _permit = acquire(self.queue, &self.all).await;
-        let starting = acquire(self.queue, &self.starting).await;
+        let queued = METRICS.queued(self.queue);
+        let _permit = self.all.acquire(current_namespace(), 1).await;
+        let starting = self.starting.acquire(current_namespace(), 1).await;
+        drop(queued);
         let mut work = std::pin::pin!(work);
         if let Ok(done) = tokio::time::timeout(SLOW_AFTER, &mut work).await {
             return done;

@@ -1,7 +1,9 @@
 //! Small helpers that know nothing of Kubernetes or hubcap.
 
 mod backoff;
+pub mod budget;
 mod digest;
+mod fair_semaphore;
 mod glob;
 pub mod gzip;
 pub mod http_server;
@@ -14,6 +16,7 @@ mod url;
 
 pub use self::backoff::Backoff;
 pub use self::digest::{Digest, Hasher};
+pub use self::fair_semaphore::Permit;
 pub use self::glob::matches_pattern;
 pub use self::json::{Segment, for_each_text, walk, walk_mut};
 pub use self::limiter::{Limiter, PerServer, acquire};
