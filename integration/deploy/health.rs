@@ -81,7 +81,7 @@ fn each_built_in_kind_is_awaited_by_its_own_rule() {
 }
 
 #[test]
-fn a_custom_resource_is_judged_by_ready_stalled_and_its_generation() {
+fn a_custom_resource_is_judged_by_its_conditions_and_its_generation() {
     let t = Test::start();
     let report = |status: &str| t.target.patch_status(WIDGET, "w", status);
     t.deploy("web", [widget_crd(), widget("w", 1)]);
@@ -98,6 +98,11 @@ fn a_custom_resource_is_judged_by_ready_stalled_and_its_generation() {
     report("{observedGeneration: 2, conditions: [{type: Stalled, status: 'True', message: no disk}]}");
     says(&t, "web", "Unhealthy", &["Widget $ID/w", "no disk"]);
     report("conditions: [{type: Ready, status: 'True', observedGeneration: 2}]");
+    t.ready("web");
+
+    report("conditions: [{type: Available, status: 'False', reason: NoPodReady}]");
+    says(&t, "web", "Progressing", &["Widget $ID/w", "Available is False: NoPodReady"]);
+    report("conditions: [{type: Available, status: 'True'}]");
     t.ready("web");
 }
 
