@@ -1,13 +1,15 @@
 //! AppSets over fleets: Cluster API, live namespaces, variants, dependencies, rollouts and removal.
 
 pub mod basics;
-pub mod cluster_api;
+pub mod canaries;
+mod cluster_api;
 mod context;
 mod dependencies;
 mod empty_inputs;
 mod examples;
 mod inputs;
 mod kubeconfig_formats;
+mod lost_targets;
 mod mass_removal;
 mod moving;
 mod name_clashes;

@@ -122,9 +122,12 @@ impl AppSpec {
         self.sync_period.map_or(Duration::from_secs(30), |period| period.0.max(Duration::from_secs(1)))
     }
 
+    /// The default of `timeout`.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
     /// `timeout`, or its default.
     pub fn timeout(&self) -> Duration {
-        self.timeout.map_or(Duration::from_secs(300), |timeout| timeout.0)
+        self.timeout.map_or(Self::DEFAULT_TIMEOUT, |timeout| timeout.0)
     }
 
     /// Whether `rollback.to` is set.

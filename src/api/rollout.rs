@@ -100,6 +100,13 @@ pub struct Stage {
     pub name: String,
     /// CEL over `cluster`, `ns`, `variant` and `vars`. A missing key means no match. Omitted: every remaining target.
     pub when: Option<String>,
+    /// CEL over the same variables. Of the targets that match, the stage takes only enough to have every value of each expression.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub cover: Vec<String>,
+    /// The stage may match no target. Otherwise such a stage waits for approval, once there is a last good revision.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
     /// How many of the stage's targets may be updating at once: a number, or a percentage of the stage. Default: all.
     pub max_concurrent: Option<Amount>,
     /// How long all of the stage's targets must stay ready before the next stage starts.
@@ -184,7 +191,7 @@ pub enum RolloutPhase {
     Soaking,
     /// The next stage needs approval.
     AwaitingApproval,
-    /// Too many targets have failed.
+    /// Too many targets have failed, or are lost.
     Paused,
     /// The newest revision has failed, and the last good one is deployed.
     RolledBack,

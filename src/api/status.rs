@@ -189,6 +189,9 @@ pub struct AppSetStatus {
     /// Targets that are paused, or pinned by hand.
     #[serde(default)]
     pub paused: u32,
+    /// Targets whose App has the condition `Drifted` or `PersistentDrift`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drifted: Option<u32>,
     /// The counts of each stage that has targets, under `rollout`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageCounts>,
@@ -231,6 +234,9 @@ pub struct StageCounts {
     pub failed: u32,
     /// Targets whose cluster cannot be reached.
     pub unreachable: u32,
+    /// For a stage with `cover`, how many of the matching targets its own targets stand for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cover: Option<String>,
 }
 
 /// A failed or unreachable target.

@@ -136,6 +136,9 @@ pub(super) async fn approve(ApproveArgs { common, token, confirm }: ApproveArgs)
         client.patch(set, patch).await.with_context(|| format!("writing {}", set.title()))?;
         let rollout = &set.status()["rollout"];
         let what = match set.condition(&Reason::RemovalHeld.to_string()).is_null() {
+            true if rollout["phase"] == "Paused" => {
+                format!("revision {} without its lost targets", rollout["revision"])
+            }
             true => format!("stage {} of revision {}", text(&rollout["stage"]), rollout["revision"]),
             false if token.starts_with(PendingRemoval::CRD) => "change of CRDs".into(),
             false => "removal".into(),

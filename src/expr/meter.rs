@@ -21,7 +21,7 @@ const MAX_PATTERN_COST: usize = 100_000;
 /// The methods whose work can far exceed the size of their operands.
 const COSTLY: [&str; 6] = ["replace", "join", "indexOf", "lastIndexOf", "distinct", "matches"];
 /// The namespaces of extension functions, such as `math` in `math.ceil(x)`.
-const LIBRARIES: [&str; 5] = ["base64", "lists", "math", "optional", "strings"];
+pub(super) const LIBRARIES: [&str; 5] = ["base64", "lists", "math", "optional", "strings"];
 
 type Outcome<'c, 'v> = Result<CowVal<'c, 'v>, ExecutionError>;
 type Function = Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Outcome<'c, 'v> + Send + Sync>;

@@ -5,6 +5,7 @@ mod meter;
 mod program;
 mod reads;
 mod syntax;
+mod variables;
 
 use std::{fmt, sync::Arc};
 
@@ -14,6 +15,7 @@ use serde_json::{Map, Value};
 use self::program::{EvalError, Program};
 pub use self::reads::Reads;
 use self::syntax::Piece;
+pub use self::variables::Variable;
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::manifest::describe;
@@ -50,12 +52,25 @@ impl Condition {
         Ok(Self { source: source.into(), program })
     }
 
+    /// Fails if the expression names a variable, or a field of one, that is not `known`.
+    pub fn check_variables(&self, known: &[Variable]) -> Result<()> {
+        variables::first_unknown(&self.program.uses, known).map_or(Ok(()), |problem| Err(failed(&self.source, problem)))
+    }
+
     /// Evaluates the condition. A condition that reads a missing key is false.
     pub fn test(&self, scope: &Scope) -> Result<bool> {
+        match self.value(scope)? {
+            Some(Value::Bool(truth)) => Ok(truth),
+            Some(other) => Err(failed(&self.source, format_args!("it gives {}, not true or false", describe(&other)))),
+            None => Ok(false),
+        }
+    }
+
+    /// The expression's value, or `None` if it reads a missing key.
+    pub fn value(&self, scope: &Scope) -> Result<Option<Value>> {
         match self.program.run(&scope.0, &mut { meter::ALLOWANCE }) {
-            Ok(Value::Bool(truth)) => Ok(truth),
-            Ok(other) => Err(failed(&self.source, format_args!("it gives {}, not true or false", describe(&other)))),
-            Err(EvalError::MissingKey(_)) => Ok(false),
+            Ok(value) => Ok(Some(value)),
+            Err(EvalError::MissingKey(_)) => Ok(None),
             Err(problem) => Err(failed(&self.source, problem)),
         }
     }

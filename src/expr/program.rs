@@ -8,7 +8,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr, extensions};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{convert::to_json, meter, reads};
+use super::{convert::to_json, meter, reads, variables};
 use crate::util::truncate_middle;
 
 const MAX_LENGTH: usize = 4096;
@@ -59,6 +59,7 @@ pub(super) struct Program {
     depth: usize,
     /// The paths of the variables that the expression reads, such as `cluster.labels.env`.
     pub paths: Vec<Vec<String>>,
+    pub uses: Vec<variables::Use>,
 }
 
 impl Program {
@@ -91,10 +92,11 @@ impl Program {
         if let Some(name) = meter::hidden_library(&mut tree) {
             return Err(EvalError::Other(format!("`{name}` names a library: call the loop's variable something else")));
         }
-        let mut paths = Vec::new();
+        let (mut paths, mut uses) = (Vec::new(), Vec::new());
+        variables::collect(&mut tree, &mut Vec::new(), &mut uses);
         reads::collect(&mut tree, &mut paths);
         meter::instrument(&mut tree);
-        Ok(Self { tree, depth, paths })
+        Ok(Self { tree, depth, paths, uses })
     }
 
     /// Evaluates the expression and deducts its cost from `allowance`.

@@ -16,7 +16,7 @@ pub fn instant_of(time: i64, now: i64) -> Instant {
     Instant::now() + std::time::Duration::from_millis((time - now).clamp(0, 86_400_000) as u64)
 }
 
-pub fn earliest(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+pub fn earliest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
     a.into_iter().chain(b).min()
 }
 

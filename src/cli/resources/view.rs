@@ -76,9 +76,10 @@ pub(in crate::cli) fn progress(report: &StatusReport, bars: bool) -> Vec<Line> {
             Some((RolloutPhase::Paused, _)) => ", stopped".into(),
             _ => String::new(),
         };
+        let cover = stage.cover.as_ref().map(|cover| format!(" ({cover})")).unwrap_or_default();
         let StageCounts { targets, ready, failed, unreachable, .. } = *stage;
         let counts = counts_line(ReadyCounts { targets, ready, failed, unreachable }, bars);
-        vec![Line::plain(format!("stage {}", stage.name)), counts.with(Tone::Warning, note)]
+        vec![Line::plain(format!("stage {}", stage.name)), counts.with(Tone::Warning, note).with(Tone::Dim, cover)]
     };
     table(&[], report.stages.iter().map(row).collect())
 }

@@ -53,7 +53,8 @@ impl AppSetReconciler {
         if spec.pins_inputs() && !has_arrived {
             return waiting("waiting for its revisions to arrive on this hub");
         }
-        let mut conditions = spec.rollout.iter().flat_map(|it| &it.stages).filter_map(|stage| stage.when.as_ref());
+        let stages = spec.rollout.iter().flat_map(|rollout| &rollout.stages);
+        let mut conditions = stages.flat_map(|stage| stage.when.iter().chain(&stage.cover));
         let needs_namespaces = spec.namespaces.as_ref().is_some_and(|namespaces| namespaces.has_selector())
             || conditions.any(|when| when.contains(NAMESPACE_LABELS))
             || template.reads_namespace_labels
@@ -99,6 +100,7 @@ impl AppSetReconciler {
             apps,
             is_arriving,
         };
+        observed.choose_covers();
         observed.stale = self.with_presence(set, &observed.apps, observed.stale_filter());
         // This reads every App of the namespace, so it is done only when needed.
         if !observed.stale.is_empty() {

@@ -36,6 +36,8 @@ impl TargetState {
 #[derive(Default)]
 pub struct TargetCounts {
     pub status: AppSetStatus,
+    /// What the failed targets have in common.
+    pub pattern: Option<String>,
     provisioning: u32,
     blocked: u32,
     stale: u32,
@@ -44,6 +46,9 @@ pub struct TargetCounts {
 impl TargetCounts {
     pub fn add_row(&mut self, row: &TargetRow) {
         self.status.updated += u32::from(row.updated);
+        if row.drift().is_some() {
+            *self.status.drifted.get_or_insert_default() += 1;
+        }
         self.add_target(&row.state, || row.describe());
     }
 
@@ -85,13 +90,14 @@ impl TargetCounts {
     }
 
     pub fn describe(&self) -> String {
-        let AppSetStatus { targets, ready, failed, unreachable, paused, .. } = self.status;
+        let AppSetStatus { targets, ready, failed, unreachable, paused, drifted, .. } = self.status;
         let first =
             if targets == 0 { "there is no target".into() } else { format!("{ready} of {targets} targets are ready") };
         let rest = [
             (failed, "failed"),
             (unreachable, "unreachable"),
             (paused, "paused"),
+            (drifted.unwrap_or_default(), "drifted"),
             (self.provisioning, "waiting for a control plane"),
             (self.blocked, "waiting for a dependency"),
             (self.stale, "being uninstalled"),
@@ -109,6 +115,7 @@ impl TargetCounts {
             _ => Reason::ClusterUnreachable,
         };
         let message = message.strip_prefix(&format!("cluster {cluster}: ")).unwrap_or(message);
-        Some(Failure::new(reason, format!("{lead}; cluster {cluster}{namespace}: {message}")))
+        let pattern = self.pattern.as_ref().map(|pattern| format!("; {pattern}")).unwrap_or_default();
+        Some(Failure::new(reason, format!("{lead}{pattern}; cluster {cluster}{namespace}: {message}")))
     }
 }

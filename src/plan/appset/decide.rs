@@ -1,19 +1,23 @@
 //! The decisions of one reconcile of an AppSet: which App gets which revision, and which Apps go.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::counts::{TargetCounts, TargetState};
 use super::crd_changes::CrdChanges;
 use super::observed::{ActiveRevision, Observed};
-use super::rollout::{CurrentRevision, DesiredRevision, RolloutInputs, RolloutState, Rules, TargetHealth};
+use super::rollout::{Contact, DesiredRevision, RolloutInputs, RolloutState, Rules, TargetHealth};
 use super::stale_apps::{self, StaleApp, StaleApps};
-use super::targets::{TargetRow, TargetTable};
-use super::{AppSetState, ExpandedTarget, Mode};
+use super::targets::{TargetRow, TargetTable, target_id};
+use super::{AppSetState, ExpandedTarget, Mode, failure_pattern};
 use crate::api::{Outcome, Reason, keys};
-use crate::model::{StoredApp, StoredAppSet, SyncState};
-use crate::plan::{Deletion, Edits, RemovalAction, RemovalInputs, RemovalLimiter, Removals, StaleReason};
+use crate::model::{StoredApp, StoredAppSet};
+use crate::plan::{
+    ClusterPresence, Deletion, Edits, RemovalAction, RemovalInputs, RemovalLimiter, Removals, StaleReason,
+};
+use crate::util::earliest;
 
 /// What decisions remember without storing it. Losing it in a restart only delays or holds a removal.
 pub struct Memory {
@@ -82,6 +86,7 @@ impl Decision<'_> {
 
 pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Decision<'a> {
     let (mut state, mut table) = (observed.state.clone(), observed.target_table());
+    let removed_at = stop_waiting_for_removed(observed, &mut table, &memory.limiter, now);
     let phase = roll_out(observed, &mut table, &mut state, now);
     let placeholders = match state.deleted_apps.is_empty() {
         true => Vec::new(),
@@ -96,8 +101,27 @@ pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Deci
     let recorded_at =
         observed.revisions.recorded.and_then(|recorded| conclude_recorded(&mut state, &rows, recorded, now));
     let soak_until = if let RolloutState::Soaking(_, until) = phase { Some(until) } else { None };
-    let requeue_at = [soak_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
+    let lost_until = earliest(state.progress.next_deadline(now), removed_at);
+    let requeue_at = [soak_until, lost_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
     Decision { state, recreate, placeholders, rows, phase, stale, crds, requeue_at }
+}
+
+/// A lost target whose Secret has been gone for `removal.after` is removed, although its App stays for longer. Returns
+/// when the next one will be.
+fn stop_waiting_for_removed(
+    observed: &Observed,
+    table: &mut TargetTable,
+    limiter: &RemovalLimiter,
+    now: i64,
+) -> Option<i64> {
+    let after = observed.spec.removal.clone().unwrap_or_default().after().as_millis() as i64;
+    let gone = observed.stale.iter().filter(|(_, presence)| *presence == ClusterPresence::Gone);
+    let since = |app: &StoredApp| limiter.missing_since(&stale_apps::stale_id(app)).unwrap_or(now);
+    let removed_at: HashMap<_, _> =
+        gone.map(|(app, _)| (target_id(&app.meta.name), since(app).saturating_add(after))).collect();
+    let removed = table.departed.iter_mut().filter(|target| removed_at.get(&target.id).is_some_and(|at| *at <= now));
+    removed.for_each(|target| target.contact = Contact::Fine);
+    removed_at.into_values().filter(|at| *at > now).min()
 }
 
 /// Moves the rollout on, sets each row's desired revision, and records in the history how the rollout has ended.
@@ -110,20 +134,17 @@ fn roll_out(observed: &Observed, table: &mut TargetTable, state: &mut AppSetStat
         return RolloutState::Complete;
     };
     targets.extend(&table.departed);
-    let is_partial =
-        table.is_partial || observed.is_arriving || matches!(observed.cluster_api, Some(SyncState::Failed(_)));
+    let (is_partial, has_good) = (observed.is_partial(table), history.good.is_some());
     let (approval, is_good) = (observed.set.meta.approval(), history.good == Some(number));
-    let inputs = RolloutInputs { now, seed: &state.seed, approval, is_good, is_partial };
+    let inputs = RolloutInputs { now, seed: &state.seed, approval, is_good, has_good, is_partial };
     let plan = rules.step(&mut state.progress, &targets, &inputs);
     table.rows.iter_mut().zip(plan.desired).for_each(|(row, desired)| row.desired = desired);
     match plan.phase {
         RolloutState::Complete if !is_good => history.conclude(number, Outcome::Healthy, String::new()),
         RolloutState::Halted(..) if rules.rolls_back && history.good.is_some() => {
             let mut counts = TargetCounts::default();
-            let has_failed = |row: &&TargetRow| {
-                (row.rollout.has, row.rollout.health) == (CurrentRevision::Wanted, TargetHealth::Failed)
-                    && !row.rollout.newcomer
-            };
+            let has_failed = |row: &&TargetRow| state.progress.has_failed(&row.rollout);
+            counts.pattern = failure_pattern::describe(&table.rows, &state.progress);
             table.rows.iter().filter(has_failed).for_each(|row| counts.add_row(row));
             let cause = counts.first_failure(&format!("it failed on {} targets", counts.status.failed));
             history.conclude(number, Outcome::Failed, cause.map(|cause| cause.message).unwrap_or_default());

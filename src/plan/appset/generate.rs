@@ -59,6 +59,10 @@ impl<'a> Generator<'a> {
         Self { set, template, cluster, target, variables, overrides }
     }
 
+    pub fn matched_overrides(&self) -> Box<[usize]> {
+        self.overrides.iter().flatten().map(|(index, _)| *index).collect()
+    }
+
     pub fn unpinned_app(self) -> Result<UnpinnedApp> {
         let Self { set, template, cluster, target, mut variables, overrides } = self;
         let (overrides, mut spec) = (overrides?, Value::Object(template.template.spec.clone()));

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::crd_changes::CrdApprovals;
 use super::{InputRef, Pins, recreate::DeletedApps, rollout::RolloutProgress, template::PreparedTemplate};
+use super::{cover::Covers, crd_changes::CrdApprovals};
 use crate::api::{Outcome, Reason};
 use crate::error::{Failure, Result};
 use crate::{plan::Removals, redaction::Redactor, references::Suppliers, util::truncate_middle};
@@ -31,6 +31,8 @@ pub struct AppSetState {
     pub deleted_apps: DeletedApps,
     #[serde(rename = "crdApprovals", skip_serializing_if = "CrdApprovals::is_unused")]
     pub crd_approvals: CrdApprovals,
+    #[serde(skip_serializing_if = "Covers::is_empty")]
+    pub covers: Covers,
 }
 
 /// All that a set's Apps are made from, apart from their clusters.

@@ -10,9 +10,11 @@
 
 pub mod context;
 mod counts;
+mod cover;
 mod crd_changes;
 mod decide;
 mod expansion;
+mod failure_pattern;
 mod generate;
 mod history;
 pub mod names;
@@ -28,6 +30,7 @@ mod targets;
 pub mod template;
 #[cfg(test)]
 mod tests;
+mod when;
 
 pub use self::context::{context_set, set_of};
 pub use self::decide::{Decision, DesiredApp, Memory, decide, decide_deletion};
@@ -45,6 +48,7 @@ pub use self::target_keys::{
     NamespaceSnapshot, TargetKey, is_excluded, namespace_names, opts_out, selected, target_keys,
 };
 pub use self::template::*;
+pub use self::when::check_when;
 use super::invalid;
 use crate::api::Values;
 

@@ -108,7 +108,7 @@ impl StaleApps {
         apps.sort_by(|a, b| a.app.meta.name.cmp(&b.app.meta.name));
         let target = |StaleApp { app, reason, request, .. }: &StaleApp| {
             let part = request.as_ref().map(|request| format!("/{}", request.id)).unwrap_or_default();
-            let id = Digest::of([&app.meta.uid]).short(12) + &part;
+            let id = stale_id(app) + &part;
             StaleTarget { id, cluster: format!("{:?}", app.address()), reason: *reason }
         };
         let decision = limiter.decide(&rules, removals, &apps.iter().map(target).collect::<Vec<_>>(), inputs);
@@ -128,6 +128,11 @@ impl StaleApps {
     pub fn awaits_successor(&self) -> bool {
         self.apps.iter().any(|app| app.reason == StaleReason::Shared)
     }
+}
+
+/// The App's [`StaleTarget::id`].
+pub(super) fn stale_id(app: &StoredApp) -> String {
+    Digest::of([&app.meta.uid]).short(12)
 }
 
 /// Says why each stale App of an AppSet is stale, and adds the Apps that ask to move or to prune.

@@ -1,13 +1,13 @@
 //! An AppSet's status, from what a reconcile has observed and decided.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::counts::{TargetCounts, TargetState};
-use super::rollout::{RolloutState, Rules};
+use super::rollout::RolloutState;
 use super::stale_apps::{StaleApp, StaleApps};
-use super::{Decision, Mode, observed::Observed, targets::TargetRow, targets::is_written_from};
+use super::{Decision, Mode, cover, failure_pattern, observed::Observed, targets::TargetRow, targets::is_written_from};
 use crate::api::{
     AppSetStatus, Reason, Removal, RevisionStatus, RolloutPhase, RolloutStatus, StageCounts, TargetFailure,
 };
@@ -24,11 +24,13 @@ impl Report {
         let mut counts = TargetCounts::default();
         decision.rows.iter().for_each(|row| counts.add_row(row));
         count_stale(&mut counts, &decision.stale);
+        counts.pattern = failure_pattern::describe(&decision.rows, &decision.state.progress);
         let (state, mut status) = (reconcile_state(observed, decision, &counts), counts.status);
         status.warnings.extend(describe_kept(&decision.rows));
         status.warnings.extend(describe_crd_warnings(&decision.rows));
+        status.warnings.extend(describe_drift(&decision.rows));
         if observed.spec.rollout.is_some() {
-            status.stages = count_stages(rules, &decision.rows);
+            status.stages = count_stages(observed, &decision.rows);
         }
         if let Some(revision) = revisions.wanted.number() {
             let (shown, stage) = match (revisions.mode, phase) {
@@ -37,9 +39,13 @@ impl Report {
                 (_, RolloutState::Progressing(stage) | RolloutState::Unverified(stage)) => {
                     (RolloutPhase::Progressing, Some(stage))
                 }
-                (_, RolloutState::Soaking(stage, _)) => (RolloutPhase::Soaking, Some(stage)),
+                (_, RolloutState::Soaking(stage, _) | RolloutState::Checking(stage)) => {
+                    (RolloutPhase::Soaking, Some(stage))
+                }
                 (_, RolloutState::AwaitingApproval(stage, _)) => (RolloutPhase::AwaitingApproval, Some(stage)),
-                (_, RolloutState::Halted(stage, _)) => (RolloutPhase::Paused, Some(stage)),
+                (_, RolloutState::Halted(stage, _) | RolloutState::Lost(stage, _)) => {
+                    (RolloutPhase::Paused, Some(stage))
+                }
                 (_, RolloutState::Complete) => (RolloutPhase::Complete, None),
             };
             let soak_until = if let RolloutState::Soaking(_, until) = phase { Some(time(*until)) } else { None };
@@ -52,7 +58,10 @@ impl Report {
             status.history.push(RevisionStatus { number, source, time: time(entry.time), outcome });
         }
         let (token, held) = decision.held().cloned().unzip();
-        let stage_token = if let RolloutState::AwaitingApproval(_, token) = phase { Some(token.clone()) } else { None };
+        let stage_token = match phase {
+            RolloutState::AwaitingApproval(_, token) | RolloutState::Lost(_, token) => Some(token.clone()),
+            _ => None,
+        };
         status.pending_approval = token.or(stage_token);
         status.pending_removal = decision.stale.request.clone();
         Self { state, status, held }
@@ -86,6 +95,7 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
         let lead = format!("revision {bad} failed, so revision {revision} is handed out again until something changes");
         return ReconcileState::Failed(Failure::new(Reason::RolledBack, format!("{lead}; {summary}; {cause}")));
     }
+    let command = |token: &str| set_status::approval_command(Kind::AppSet, &observed.set.meta, token);
     let progress = match &decision.phase {
         RolloutState::Halted(stage, failures) => {
             let stopped = format!("revision {revision} stopped in stage {}", name(stage));
@@ -93,13 +103,32 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
             let message = counts.first_failure(&lead).map_or(lead, |failure| failure.message);
             return ReconcileState::Failed(Failure::new(Reason::RolloutPaused, message));
         }
+        RolloutState::Lost(stage, token) => {
+            let lost = describe_lost(decision).map(|(lost, _)| lost).unwrap_or("removed targets are lost".into());
+            let pattern = counts.pattern.as_ref().map(|pattern| format!("; {pattern}")).unwrap_or_default();
+            // Status has one token, and a held removal comes first.
+            let way =
+                decision.held().map_or_else(|| format!("To go on without them: {}", command(token)), |it| it.1.clone());
+            let message = format!(
+                "revision {revision} stopped in stage {}: {lost}, which is more than maxFailures allows; {summary}{pattern}. \
+                 The rollout goes on when they return or are removed. {way}",
+                name(stage)
+            );
+            return ReconcileState::Failed(Failure::new(Reason::RolloutPaused, message));
+        }
         RolloutState::AwaitingApproval(stage, token) => {
-            let command = set_status::approval_command(Kind::AppSet, &observed.set.meta, token);
-            Some(format!("waits for approval of stage {}: {command}", name(stage)))
+            let is_unmatched = decision.rows.iter().all(|row| row.rollout.stage != *stage);
+            let why = if is_unmatched { ", which matches no target and is not optional" } else { "" };
+            Some(format!("waits for approval of stage {}{why}: {}", name(stage), command(token)))
         }
         // The revision waits for its first target, and nothing is wrong.
         RolloutState::Progressing(_) if counts.status.targets == 0 => None,
-        RolloutState::Progressing(stage) => Some(format!("is in stage {}", name(stage))),
+        RolloutState::Progressing(stage) => {
+            let lost =
+                describe_lost(decision).map(|(lost, until)| format!(", where {lost}, and waits until {}", until.0));
+            Some(format!("is in stage {}{}", name(stage), lost.unwrap_or_default()))
+        }
+        RolloutState::Checking(stage) => Some(format!("waits for the checks of stage {}", name(stage))),
         RolloutState::Soaking(stage, _) => Some(format!("is soaking in stage {}", name(stage))),
         RolloutState::Unverified(stage) => {
             Some(format!("stays in stage {}, where no target could be verified", name(stage)))
@@ -139,12 +168,25 @@ fn is_hold_outdated(observed: &Observed, decision: &Decision) -> bool {
         && (observed.revisions.inputs.resolving || !decision.rows.iter().any(asks))
 }
 
-fn count_stages(rules: &Rules, rows: &[TargetRow]) -> Vec<StageCounts> {
+/// Names the lost targets, and gives the time from which all of them count towards `maxFailures`.
+fn describe_lost(decision: &Decision) -> Option<(String, Time)> {
+    let lost = decision.rows.iter().filter_map(|row| Some((row, decision.state.progress.lost_deadline(&row.rollout)?)));
+    let (rows, deadlines): (Vec<_>, Vec<_>) = lost.unzip();
+    let clusters = BTreeSet::from_iter(rows.iter().map(|row| row.cluster.name()));
+    let clusters = truncate_middle(&Vec::from_iter(clusters).join(", "), 200);
+    let subject = if rows.len() == 1 { "1 target".into() } else { format!("{} targets", rows.len()) };
+    let text = format!("{subject} stopped answering after getting the revision ({clusters})");
+    Some((text, time(deadlines.into_iter().max()?)))
+}
+
+fn count_stages(observed: &Observed, rows: &[TargetRow]) -> Vec<StageCounts> {
     let mut stages = BTreeMap::<usize, TargetCounts>::new();
     rows.iter().for_each(|row| stages.entry(row.rollout.stage).or_default().add_row(row));
     let stage_counts = |(stage, counts): (usize, TargetCounts)| {
         let AppSetStatus { targets, ready, pending, failed, unreachable, .. } = counts.status;
-        StageCounts { name: rules.name(stage).into(), targets, ready, pending, failed, unreachable }
+        let listed = observed.spec.rollout.as_ref().and_then(|rollout| rollout.stages.get(stage));
+        let cover = listed.filter(|it| !it.cover.is_empty()).and_then(|listed| cover::describe(rows, stage, listed));
+        StageCounts { name: observed.rules.name(stage).into(), targets, ready, pending, failed, unreachable, cover }
     };
     stages.into_iter().map(stage_counts).collect()
 }
@@ -218,4 +260,12 @@ fn describe_crd_warnings(rows: &[TargetRow]) -> Option<String> {
     let warned = Vec::from_iter(warned);
     let ((row, warning), count) = (warned.first()?, warned.len());
     Some(format!("{count} targets have a warning about a CRD, such as on cluster {}: {warning}", row.cluster.name()))
+}
+
+/// The targets whose objects differ from their revision, in one line.
+fn describe_drift(rows: &[TargetRow]) -> Option<String> {
+    let drifted: Vec<_> = rows.iter().filter_map(|row| Some((row, row.drift()?))).collect();
+    let ((row, drift), count) = (drifted.first()?, drifted.len());
+    let (cluster, message) = (row.cluster.name(), truncate_middle(&drift.message, 400));
+    Some(format!("{count} targets have drifted, such as on cluster {cluster}: {}: {message}", drift.type_))
 }

@@ -3,12 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
 use super::observed::{ActiveRevision, Freshness, Observed, ObservedCluster};
-use super::rollout::{self, CurrentRevision, DesiredRevision, TargetHealth};
+use super::rollout::{self, Contact, CurrentRevision, DesiredRevision, TargetHealth};
 use super::{ExpandedTarget, counts::TargetState};
-use crate::api::{Member, Outcome, Reason, TargetFailure};
+use crate::api::{AppSpec, Member, Outcome, Reason, TargetFailure};
 use crate::error::{Failure, Result};
-use crate::model::{ClusterPhase, StoredApp};
+use crate::model::{ClusterPhase, StoredApp, SyncState};
 use crate::plan::{Cluster, ClusterKey};
 
 /// A target in one revision, and the digest of its App. `None` if the App cannot be generated from that revision now.
@@ -22,6 +24,8 @@ pub struct TargetRow<'a> {
     pub name: &'a str,
     pub namespace: Option<&'a str>,
     pub app: Option<&'a Arc<StoredApp>>,
+    /// `None` on a cluster whose targets are not known.
+    pub target: Option<&'a ExpandedTarget>,
     pub wanted: Candidate<'a>,
     pub good: Candidate<'a>,
     pub rollout: rollout::RolloutTarget,
@@ -42,6 +46,11 @@ pub struct TargetTable<'a> {
 }
 
 impl TargetRow<'_> {
+    /// The App's condition `PersistentDrift`, else its `Drifted`.
+    pub fn drift(&self) -> Option<&Condition> {
+        ["PersistentDrift", "Drifted"].into_iter().find_map(|kind| self.app?.status.summary.condition(kind))
+    }
+
     /// Names the target in status.
     pub fn describe(&self) -> TargetFailure {
         let namespace = self.namespace.or_else(|| self.app?.namespace_label()).map(str::to_owned);
@@ -80,11 +89,17 @@ impl Observed {
         table
     }
 
+    /// Whether there may be more targets than `table` has.
+    pub(super) fn is_partial(&self, table: &TargetTable) -> bool {
+        table.is_partial || self.is_arriving || matches!(self.cluster_api, Some(SyncState::Failed(_)))
+    }
+
     fn as_last_written(&self, app: &StoredApp, health: TargetHealth) -> rollout::RolloutTarget {
-        let member = app.member.as_ref();
-        let stage = self.rules.find(member.and_then(|member| member.stage.as_deref()));
+        let (member, id) = (app.member.as_ref(), target_id(&app.meta.name));
+        let own = self.rules.find(member.and_then(|member| member.stage.as_deref()));
+        let stage = (0..own).find(|stage| self.state.covers.has_taken(self.rules.name(*stage), id)).unwrap_or(own);
         let has = self.revision_by_number(member.and_then(|member| member.revision));
-        rollout::RolloutTarget { id: target_id(&app.meta.name), stage, has, health, ..Default::default() }
+        rollout::RolloutTarget { id, stage, has, health, contact: Contact::Unknown, ..Default::default() }
     }
 
     /// Adds rows for a cluster whose targets are not known: its `apps`, or else one for the cluster.
@@ -113,10 +128,15 @@ impl Observed {
                 name: app.map_or("", |app| &app.meta.name),
                 namespace: None,
                 app,
+                target: None,
                 wanted: None,
                 good: None,
                 // The App's stage may have been renamed since it was written.
-                rollout: rollout::RolloutTarget { stage: last.stage.min(stage), ..last },
+                rollout: rollout::RolloutTarget {
+                    stage: last.stage.min(stage),
+                    contact: contact(cluster, app),
+                    ..last
+                },
                 state: state.clone(),
                 updated: false,
                 desired: None,
@@ -184,11 +204,16 @@ impl Observed {
             (_, TargetState::Progressing) if app.is_none() => missing_app_state(cluster, None),
             (_, state) => state,
         };
+        let (id, mut covers) = (target_id(name), target.covers.iter().map(|(stage, _)| *stage));
+        let cover = covers.find(|stage| self.state.covers.has_taken(self.rules.name(*stage), id));
         let rollout = rollout::RolloutTarget {
-            id: target_id(name),
-            stage: target.stage,
+            id,
+            stage: cover.unwrap_or(target.stage),
+            other_stage: cover.map(|_| covers.next().unwrap_or(target.stage)),
             has,
+            is_rolled_back: member.and_then(|member| member.revision).is_some_and(|it| self.was_rolled_back(it)),
             health,
+            contact: contact(cluster, app),
             can_have_wanted: wanted.is_some(),
             can_have_good: good.is_some(),
             unaffected: wanted.as_ref().zip(good.as_ref()).is_some_and(|(wanted, good)| wanted.1 == good.1),
@@ -197,7 +222,8 @@ impl Observed {
         };
         let (cluster, updated) = (&cluster.facts, applied && is_current);
         let namespace = target.key.namespace.as_deref().or(cluster.default_namespace.as_deref());
-        TargetRow { key, cluster, name, namespace, app, wanted, good, rollout, state, updated, desired: None }
+        let target = Some(target);
+        TargetRow { key, cluster, name, namespace, app, target, wanted, good, rollout, state, updated, desired: None }
     }
 
     fn current_revision(&self, member: &Member, wanted: &Candidate, good: &Candidate) -> CurrentRevision {
@@ -220,13 +246,16 @@ impl Observed {
     /// For an App that was written with `revision`, and differs from what that revision would give now.
     fn revision_by_number(&self, revision: Option<u32>) -> CurrentRevision {
         let history = &self.state.history;
-        let was_rolled_back = |number| history.entry(number).is_some_and(|entry| entry.outcome == Outcome::Failed);
         match revision {
             _ if revision == self.revisions.wanted.number() => CurrentRevision::Wanted,
             Some(_) if revision == history.good => CurrentRevision::Good,
-            Some(number) if revision < history.good || was_rolled_back(number) => CurrentRevision::OlderThanGood,
+            Some(number) if revision < history.good || self.was_rolled_back(number) => CurrentRevision::OlderThanGood,
             _ => CurrentRevision::NewerThanGood,
         }
+    }
+
+    fn was_rolled_back(&self, revision: u32) -> bool {
+        self.state.history.entry(revision).is_some_and(|entry| entry.outcome == Outcome::Failed)
     }
 }
 
@@ -235,7 +264,7 @@ pub(super) fn is_written_from(member: &Member, candidate: &Candidate) -> bool {
 }
 
 /// A generated App's name ends in a hash of its target.
-fn target_id(name: &str) -> u64 {
+pub(super) fn target_id(name: &str) -> u64 {
     name.rsplit('-').next().and_then(|hash| u64::from_str_radix(hash, 16).ok()).unwrap_or_default()
 }
 
@@ -260,6 +289,18 @@ fn health(state: &TargetState, app: Option<&Arc<StoredApp>>) -> TargetHealth {
             Reason::ReferenceNotFound if lacks_kubeconfig => TargetHealth::Unavailable,
             _ => TargetHealth::Failed,
         },
+    }
+}
+
+/// A cluster that rejects the credentials is silent too, since the revision may have taken them away.
+fn contact(cluster: &ObservedCluster, app: Option<&Arc<StoredApp>>) -> Contact {
+    let is_cut_off = || app.is_some_and(|it| health(&TargetState::of(it), app) == TargetHealth::Unavailable);
+    let timeout = || app.and_then(|app| app.spec.as_deref().ok()).map_or(AppSpec::DEFAULT_TIMEOUT, AppSpec::timeout);
+    match cluster.reachable {
+        _ if cluster.phase == ClusterPhase::Deleting => Contact::Fine,
+        Ok(false) => Contact::Unknown,
+        Ok(true) if !is_cut_off() => Contact::Fine,
+        _ => Contact::Silent(timeout().as_millis() as i64),
     }
 }
 

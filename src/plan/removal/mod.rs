@@ -175,6 +175,11 @@ pub struct Decision {
 pub struct RemovalLimiter(BTreeMap<String, (StaleReason, i64)>);
 
 impl RemovalLimiter {
+    /// Since when the stale target's Secret or Cluster has been missing.
+    pub fn missing_since(&self, id: &str) -> Option<i64> {
+        self.0.get(id).filter(|(reason, _)| *reason == ClusterMissing).map(|(_, since)| *since)
+    }
+
     /// Decides on `targets`. `state` must be stored before that is carried out.
     pub fn decide(
         &mut self,

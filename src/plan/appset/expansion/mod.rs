@@ -1,12 +1,12 @@
 //! The targets of one template on one cluster. Only digests are kept: an App is generated again when it is written.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use super::names::{self, DEFAULT_VARIANT};
 use super::{Generated, InputRef, Pins, SetTemplate, TargetKey, TemplateRevision, generate::Generator, pins};
 use crate::api::{AppSetSpec, Member, Stage};
-use crate::error::Result;
+use crate::error::{Failure, Result};
 use crate::expr::{Condition, Scope};
 use crate::model::Meta;
 use crate::plan::{Cluster, ClusterKey};
@@ -32,11 +32,18 @@ pub struct Expansion {
 #[derive(Clone, Debug)]
 pub struct ExpandedTarget {
     pub key: TargetKey,
-    /// The index of its stage. The implicit last stage comes after those that are listed.
+    /// The index of its stage, unless a `cover` takes it. The implicit last stage comes after those that are listed.
     pub stage: usize,
+    /// The earlier stages with a `cover` that it matches, each with the target's values of that `cover`.
+    pub covers: Box<[(usize, CoverValues)]>,
+    /// The indices of the overrides that match it.
+    pub overrides: Box<[usize]>,
     /// Its App, or why there can be none now.
     pub summary: Result<AppSummary>,
 }
+
+/// For each expression of a `cover`, a digest of its value. `None` if the expression reads a missing key.
+pub type CoverValues = Box<[Option<Digest>]>;
 
 /// What an App depends on.
 #[derive(Clone, Debug)]
@@ -77,18 +84,29 @@ impl<'a> Set<'a> {
         let mut variables = cluster.variables(self.namespace, None, None);
         variables.insert("vars".into(), serde_json::json!({}));
         variables.extend(super::instance_variable(&self.spec.instance));
-        self.stage(&variables).unwrap_or(self.stages().len())
+        self.stage(&variables, &mut Vec::new()).unwrap_or(self.stages().len())
     }
 
-    fn stage(&self, variables: &serde_json::Map<String, serde_json::Value>) -> Result<usize> {
-        let mut scope = None;
+    /// The first stage without a `cover` that matches. Adds those with one that come before it to `covers`.
+    fn stage(
+        &self,
+        variables: &serde_json::Map<String, serde_json::Value>,
+        covers: &mut Vec<(usize, CoverValues)>,
+    ) -> Result<usize> {
+        let scope = LazyCell::new(|| Scope::new(variables));
         for (index, stage) in self.stages().iter().enumerate() {
-            let Some(when) = &stage.when else { return Ok(index) };
-            let scope = scope.get_or_insert_with(|| Scope::new(variables));
-            let holds = Condition::compile(when).and_then(|when| when.test(scope));
-            if holds.map_err(|failure| failure.at(format!("rollout.stages[{index}].when")))? {
+            let at = |field| move |failure: Failure| failure.at(format!("rollout.stages[{index}].{field}"));
+            let test = |when: &str| Condition::compile(when)?.test(&scope);
+            if !stage.when.as_deref().map_or(Ok(true), test).map_err(at("when"))? {
+                continue;
+            } else if stage.cover.is_empty() {
                 return Ok(index);
             }
+            let value = |source: &String| -> Result<_> {
+                let value = Condition::compile(source)?.value(&scope)?;
+                Ok(value.map(|value| Hasher::default().add_json(&value).finish()))
+            };
+            covers.push((index, stage.cover.iter().map(value).collect::<Result<_>>().map_err(at("cover"))?));
         }
         Ok(self.stages().len())
     }
@@ -127,7 +145,8 @@ impl<'a> Set<'a> {
 
     fn target(&self, template: &SetTemplate, cluster: &Cluster, key: TargetKey) -> ExpandedTarget {
         let generator = Generator::new(self, template, cluster, &key);
-        let stage = self.stage(&generator.variables);
+        let (mut covers, overrides) = (Vec::new(), generator.matched_overrides());
+        let stage = self.stage(&generator.variables, &mut covers);
         let summary = generator.unpinned_app().and_then(|app| {
             stage.clone()?;
             let spec = app.typed()?;
@@ -135,7 +154,7 @@ impl<'a> Set<'a> {
             let inputs = pins::inputs(&app.spec, period).into_iter().map(Arc::new).collect();
             Ok(AppSummary { unpinned: Hasher::default().add_json(&app).finish(), inputs, pins_app })
         });
-        ExpandedTarget { key, stage: stage.unwrap_or(self.stages().len()), summary }
+        ExpandedTarget { key, stage: stage.unwrap_or(self.stages().len()), covers: covers.into(), overrides, summary }
     }
 
     pub fn generate(

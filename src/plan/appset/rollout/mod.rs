@@ -1,12 +1,12 @@
 //! Which targets get which revision now.
 
+mod progress;
 mod target;
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-pub use self::target::{CurrentRevision, RolloutTarget, TargetHealth, Verdict};
+pub use self::progress::RolloutProgress;
+pub use self::target::{Contact, CurrentRevision, RolloutTarget, TargetHealth, Verdict};
 use super::invalid;
 use crate::api::{Amount, OnFailure, Rollout, Stage};
 use crate::{error::Result, model::token};
@@ -20,23 +20,6 @@ pub enum DesiredRevision {
     Good,
 }
 
-/// How far the rollout of one revision has come. Stages go by name, as the list may be edited meanwhile.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct RolloutProgress {
-    pub revision: u32,
-    /// Counts rollouts, so that one revision's second has other tokens than its first.
-    pub attempt: u64,
-    passed: BTreeSet<String>,
-    approved: BTreeSet<String>,
-    /// The targets that have failed and not been ready since. A target stays here while its cluster is unreachable.
-    failed: BTreeSet<u64>,
-    /// The stage that is soaking, and since when.
-    soak: Option<(String, i64)>,
-    /// Whether a stage has passed with a target that was ready.
-    verified: bool,
-}
-
 /// Where a rollout stands. A stage is given by its index.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RolloutState {
@@ -45,10 +28,14 @@ pub enum RolloutState {
     Unverified(usize),
     /// The stage is ready, and must stay so until then.
     Soaking(usize, i64),
-    /// The stage needs this token.
+    /// The stage has soaked, and a check has yet to pass.
+    Checking(usize),
+    /// The stage needs this token, because it asks for approval or matches no target.
     AwaitingApproval(usize, String),
     /// This many targets have failed, which is more than `maxFailures`.
     Halted(usize, usize),
+    /// Failed and lost targets together are more than `maxFailures`. This token goes past the lost ones.
+    Lost(usize, String),
     Complete,
 }
 
@@ -67,6 +54,7 @@ pub struct Rules {
     pub rolls_back: bool,
 }
 
+#[derive(Default)]
 pub struct RolloutInputs<'a> {
     pub now: i64,
     pub seed: &'a str,
@@ -74,14 +62,10 @@ pub struct RolloutInputs<'a> {
     pub approval: Option<&'a str>,
     /// The wanted revision is the good one, so every stage is open.
     pub is_good: bool,
+    /// There is a last good revision, and so something that a stage without targets would leave unprotected.
+    pub has_good: bool,
     /// There may be more targets than are known, in any stage, so none passes.
     pub is_partial: bool,
-}
-
-impl RolloutProgress {
-    pub fn start(revision: u32, attempt: u64) -> Self {
-        Self { revision, attempt, ..Self::default() }
-    }
 }
 
 impl Rules {
@@ -111,7 +95,9 @@ impl Rules {
     /// failed to, so that those of silent clusters are not in the way of the others.
     pub fn all_at_once(targets: &[RolloutTarget]) -> Plan {
         let is_due = |target: &RolloutTarget| {
-            target.can_have_wanted && (target.has, target.health) != (CurrentRevision::Nothing, TargetHealth::Pending)
+            target.can_have_wanted
+                && (target.has, target.health) != (CurrentRevision::Nothing, TargetHealth::Pending)
+                && !target.is_held_from(DesiredRevision::Good)
         };
         let desired = targets.iter().map(|target| is_due(target).then_some(DesiredRevision::Wanted)).collect();
         Plan { phase: RolloutState::Complete, desired }
@@ -122,11 +108,12 @@ impl Rules {
         let phase = if inputs.is_good { RolloutState::Complete } else { self.advance(progress, targets, inputs) };
         let open = match phase {
             RolloutState::Complete => self.stages.len(),
-            RolloutState::Progressing(stage) | RolloutState::Unverified(stage) | RolloutState::Soaking(stage, _) => {
-                stage + 1
-            }
+            RolloutState::Progressing(stage)
+            | RolloutState::Unverified(stage)
+            | RolloutState::Soaking(stage, _)
+            | RolloutState::Checking(stage) => stage + 1,
             RolloutState::AwaitingApproval(stage, _) => stage,
-            RolloutState::Halted(..) => 0,
+            RolloutState::Halted(..) | RolloutState::Lost(..) => 0,
         };
         let is_open = |index: usize| {
             let stage = &self.stages[index];
@@ -142,13 +129,18 @@ impl Rules {
             let [size, to_wanted, to_good] = &mut counts[target.stage];
             *size += 1;
             let is_affected = inputs.is_good || !target.unaffected;
-            *to_wanted += usize::from(is_update && target.has == CurrentRevision::Wanted && is_affected);
+            let is_unproven = phase != RolloutState::Complete
+                && !progress.has_passed(&self.stages[target.stage].name)
+                && (progress.waits_for(target, inputs.now) || target.is_checked(Verdict::Pending));
+            let is_at_risk = (is_update || is_unproven) && target.has == CurrentRevision::Wanted && is_affected;
+            *to_wanted += usize::from(is_at_risk);
             *to_good += usize::from(is_update && target.has == CurrentRevision::Good);
         }
         let desired = |target: &RolloutTarget| {
             let [size, to_wanted, to_good] = &mut counts[target.stage];
             let limit = self.stages[target.stage].max_concurrent.map_or(usize::MAX, |max| max.of(*size).max(1));
-            let is_due = is_open(target.stage) && target.can_have_wanted && target.can_be_updated();
+            let can_get = |revision| target.can_be_updated() && !target.is_held_from(revision);
+            let is_due = is_open(target.stage) && target.can_have_wanted && can_get(DesiredRevision::Wanted);
             match target.has {
                 _ if target.is_untouched() => Some(DesiredRevision::Good),
                 CurrentRevision::Wanted => target.can_have_wanted.then_some(DesiredRevision::Wanted),
@@ -161,7 +153,7 @@ impl Rules {
                     target.can_have_good.then_some(DesiredRevision::Good)
                 }
                 CurrentRevision::OlderThanGood
-                    if target.can_have_good && target.can_be_updated() && *to_wanted + *to_good < limit =>
+                    if target.can_have_good && can_get(DesiredRevision::Good) && *to_wanted + *to_good < limit =>
                 {
                     *to_good += 1;
                     Some(DesiredRevision::Good)
@@ -178,68 +170,120 @@ impl Rules {
         targets: &[RolloutTarget],
         inputs: &RolloutInputs,
     ) -> RolloutState {
-        let concerned = || targets.iter().filter(|target| !target.is_untouched());
-        let is_failure = |target: &&RolloutTarget| match target.health {
-            TargetHealth::Failed => target.has == CurrentRevision::Wanted && !target.newcomer,
-            TargetHealth::Ready => false,
-            _ => progress.failed.contains(&target.id),
-        };
-        progress.failed = concerned().filter(is_failure).map(|target| target.id).collect();
-        let failures = progress.failed.len();
-        let last_with_targets = concerned().map(|target| target.stage).max();
-        if failures > self.max_failures.of(targets.len()) {
+        if let Some(halted) = self.halt(progress, targets, inputs) {
             progress.soak = None;
-            let current =
-                self.stages.iter().position(|stage| !progress.passed.contains(&stage.name)).unwrap_or_default();
-            return RolloutState::Halted(current, failures);
+            return halted;
         }
-
         for (index, stage) in self.stages.iter().enumerate() {
-            if progress.passed.contains(&stage.name) {
+            if progress.has_passed(&stage.name) {
                 continue;
-            }
-            let own: Vec<_> = concerned().filter(|target| target.stage == index).collect();
-            let needs_approval = stage.approval && !progress.approved.contains(&stage.name);
-            if needs_approval && own.iter().any(|target| target.has != CurrentRevision::Wanted) {
-                let token = token(inputs.seed, ["stage", &progress.attempt.to_string(), &stage.name]);
-                if inputs.approval != Some(&token) {
-                    return RolloutState::AwaitingApproval(index, token);
-                }
-                progress.approved.insert(stage.name.clone());
-            }
-
-            let is_awaited = |target: &RolloutTarget| match target.has {
-                CurrentRevision::Wanted => target.is_progressing(),
-                _ => target.health == TargetHealth::Pending || (target.can_have_wanted && target.can_be_updated()),
-            };
-            let verified =
-                own.iter().any(|target| target.has == CurrentRevision::Wanted && target.health == TargetHealth::Ready);
-            if own.iter().any(|target| is_awaited(target)) || inputs.is_partial || targets.is_empty() {
-                // A reconnect or a newly added target does not restart the soak.
-                let disturbs = |target: &&RolloutTarget| {
-                    is_awaited(target) && target.health != TargetHealth::Pending && !target.newcomer
-                };
-                progress.soak.take_if(|_| own.iter().any(disturbs));
-                return RolloutState::Progressing(index);
-            }
-            if verified {
-                let soak = progress.soak.take().filter(|(name, _)| *name == stage.name);
-                let since = soak.map_or(inputs.now, |(_, since)| since);
-                let until = since.saturating_add(stage.soak.map_or(0, |soak| soak.0.as_millis() as i64));
-                if inputs.now < until {
-                    progress.soak = Some((stage.name.clone(), since));
-                    return RolloutState::Soaking(index, until);
-                }
-                progress.verified = true;
-            } else if !(own.is_empty() || (progress.verified && last_with_targets == Some(index))) {
-                progress.soak = None;
-                return RolloutState::Unverified(index);
+            } else if let Some(state) = self.wait_in(index, progress, targets, inputs) {
+                return state;
             }
             progress.passed.insert(stage.name.clone());
         }
+        progress.lost.clear();
         RolloutState::Complete
+    }
+
+    /// Counts the failed and the lost targets, and returns the state if they are too many.
+    fn halt(
+        &self,
+        progress: &mut RolloutProgress,
+        targets: &[RolloutTarget],
+        inputs: &RolloutInputs,
+    ) -> Option<RolloutState> {
+        let concerned = targets.iter().filter(|target| !target.is_untouched());
+        progress.track(concerned.map(|target| (target, self.stages[target.stage].name.as_str())), inputs.now);
+        let (failures, allowed) = (progress.failed.len(), self.max_failures.of(targets.len()));
+        let current = self.stages.iter().position(|stage| !progress.has_passed(&stage.name)).unwrap_or_default();
+        if failures > allowed {
+            return Some(RolloutState::Halted(current, failures));
+        } else if failures + progress.timed_out(inputs.now).count() > allowed {
+            let token = progress.lost_token(inputs.seed, inputs.now);
+            if inputs.approval != Some(&token) {
+                return Some(RolloutState::Lost(current, token));
+            }
+            progress.skip_timed_out(inputs.now);
+        }
+        None
+    }
+
+    /// What the stage at `index` waits for. `None` if it passes.
+    fn wait_in(
+        &self,
+        index: usize,
+        progress: &mut RolloutProgress,
+        targets: &[RolloutTarget],
+        inputs: &RolloutInputs,
+    ) -> Option<RolloutState> {
+        let (stage, now) = (&self.stages[index], inputs.now);
+        let concerned = || targets.iter().filter(|target| !target.is_untouched());
+        let own: Vec<_> = concerned().filter(|target| target.stage == index).collect();
+        let later = || concerned().filter(|target| target.stage > index);
+        let lacks_revision = |target: &RolloutTarget| target.has != CurrentRevision::Wanted;
+
+        // A `when` with a typo must not let the later stages go untested.
+        let is_unmatched = inputs.has_good
+            && !(stage.optional || inputs.is_partial)
+            && targets.iter().all(|target| target.stage != index && target.other_stage != Some(index))
+            && later().any(lacks_revision);
+        let needs_approval = is_unmatched || (stage.approval && own.iter().any(|target| lacks_revision(target)));
+        if needs_approval && !progress.approved.contains(&stage.name) {
+            let token = token(inputs.seed, ["stage", &progress.attempt.to_string(), &stage.name]);
+            if inputs.approval != Some(&token) {
+                return Some(RolloutState::AwaitingApproval(index, token));
+            }
+            progress.approved.insert(stage.name.clone());
+        }
+
+        let is_awaited = |target: &RolloutTarget| match (target.has, target.health) {
+            (CurrentRevision::Wanted, _) => target.is_progressing(),
+            (_, TargetHealth::Pending) => true,
+            (_, TargetHealth::Idle) if target.is_closed => false,
+            _ => target.can_have_wanted && target.can_be_updated(),
+        };
+        let verified = own.iter().any(|it| it.is_checked(Verdict::Passed) || it.is_checked(Verdict::Pending));
+        let has_lost = own.iter().any(|target| progress.waits_for(target, now));
+        if has_lost || own.iter().any(|target| is_awaited(target)) || inputs.is_partial || targets.is_empty() {
+            // A reconnect or a newly added target does not restart the soak, nor does a loss while others soak.
+            let disturbs = |target: &&RolloutTarget| {
+                is_awaited(target) && target.health != TargetHealth::Pending && !target.newcomer
+            };
+            let is_all_lost = has_lost && !verified && own.iter().all(|target| target.health != TargetHealth::Pending);
+            progress.soak.take_if(|_| is_all_lost || own.iter().any(disturbs));
+            return Some(RolloutState::Progressing(index));
+        }
+
+        if verified {
+            let soak = progress.soak.take().filter(|(name, _)| *name == stage.name);
+            let since = soak.map_or(now, |(_, since)| since);
+            let until = since.saturating_add(stage.soak.map_or(0, |soak| soak.0.as_millis() as i64));
+            if now < until || own.iter().any(|target| target.is_checked(Verdict::Pending)) {
+                progress.soak = Some((stage.name.clone(), since));
+                return Some(if now < until {
+                    RolloutState::Soaking(index, until)
+                } else {
+                    RolloutState::Checking(index)
+                });
+            }
+            progress.verified = true;
+            return None;
+        }
+        // A revision is good only if some target has been ready with it, whatever has been approved.
+        let can_pass = match later().next() {
+            Some(_) => own.iter().any(|target| progress.skipped.contains(&target.id)),
+            None => progress.verified,
+        };
+        if own.is_empty() || can_pass {
+            return None;
+        }
+        progress.soak = None;
+        Some(RolloutState::Unverified(index))
     }
 }
 
+#[cfg(test)]
+mod properties;
 #[cfg(test)]
 mod tests;

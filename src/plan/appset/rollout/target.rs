@@ -1,5 +1,7 @@
 //! What a rollout knows of one target.
 
+use super::DesiredRevision;
+
 /// Which revision a target's App has.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum CurrentRevision {
@@ -31,6 +33,18 @@ pub enum TargetHealth {
     Idle,
 }
 
+/// Whether a target's cluster answers, which decides if the target is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Contact {
+    /// The cluster answers, or has been removed and so is not expected to.
+    #[default]
+    Fine,
+    /// The cluster does not answer. A rollout waits for it for this many milliseconds.
+    Silent(i64),
+    /// The cluster is being dialled, or is left alone.
+    Unknown,
+}
+
 /// What a stage's checks say of one target.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Verdict {
@@ -48,8 +62,13 @@ pub struct RolloutTarget {
     /// Stays the same across a restart.
     pub id: u64,
     pub stage: usize,
+    /// For a target that a stage's `cover` has taken, the later stage that it matches too.
+    pub other_stage: Option<usize>,
     pub has: CurrentRevision,
+    /// The revision that it has was rolled back.
+    pub is_rolled_back: bool,
     pub health: TargetHealth,
+    pub contact: Contact,
     /// Whether its App can be generated from that revision.
     pub can_have_wanted: bool,
     pub can_have_good: bool,
@@ -65,7 +84,7 @@ pub struct RolloutTarget {
 
 impl RolloutTarget {
     /// Whether the wanted revision changes nothing for the target.
-    pub(super) fn is_untouched(&self) -> bool {
+    pub fn is_untouched(&self) -> bool {
         self.unaffected && matches!(self.has, CurrentRevision::Wanted | CurrentRevision::Nothing)
     }
 
@@ -73,7 +92,21 @@ impl RolloutTarget {
         matches!(self.health, TargetHealth::Progressing | TargetHealth::Pending)
     }
 
-    pub(super) fn can_be_updated(&self) -> bool {
+    /// Whether the target is ready at the wanted revision, and its checks say this.
+    pub(super) fn is_checked(&self, verdict: Verdict) -> bool {
+        (self.has, self.health, self.checks) == (CurrentRevision::Wanted, TargetHealth::Ready, verdict)
+    }
+
+    /// Whether a closed window keeps the target at what it has. It holds no first install and no rollback.
+    pub(super) fn is_held_from(&self, revision: DesiredRevision) -> bool {
+        self.is_closed
+            && match revision {
+                DesiredRevision::Wanted => self.has != CurrentRevision::Nothing,
+                DesiredRevision::Good => self.has == CurrentRevision::OlderThanGood && !self.is_rolled_back,
+            }
+    }
+
+    pub fn can_be_updated(&self) -> bool {
         !matches!(self.health, TargetHealth::Unavailable | TargetHealth::Pending)
     }
 }
