@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::hooks::Hook;
 use super::order::{Change, Graph, Node};
@@ -13,7 +13,8 @@ use super::{AdoptedKappApp, DeployTarget, Record, Revision, SealingKey, kapp::co
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::model::{ApiResource, CRD, ObjectKey};
-use crate::{redaction::SecretFields, util::Digest};
+use crate::redaction::SecretFields;
+use crate::util::{Digest, Packed};
 
 /// As the API server, hubcap cuts a `generateName` so that the name is also a valid label value.
 const MAX_NAME_PREFIX: usize = 58;
@@ -27,7 +28,7 @@ pub(super) struct Planned {
     /// `None` while the cluster does not serve the kind. The key's namespace is then a guess.
     pub resource: Option<Arc<ApiResource>>,
     /// The object, if a kapp Config or versioning has changed it from the render.
-    edited: Option<Arc<(ObjectSummary, Box<RawValue>)>>,
+    edited: Option<Arc<(ObjectSummary, Packed)>>,
     pub kapp_rules: Option<Arc<ObjectRules>>,
     pub adopted_kapp: Option<Arc<AdoptedKappApp>>,
 }
@@ -67,7 +68,7 @@ impl Planned {
     /// Deploys `object` in place of what was rendered.
     pub(super) fn edit(&mut self, object: Value, key: &SealingKey) -> Result<(), String> {
         if object != self.object() {
-            let packed = serde_json::value::to_raw_value(&object).map_err(|error| error.to_string())?;
+            let packed = Packed::of(&object);
             self.edited = Some(Arc::new((summarize(object, self.revision.contents.helm, key)?, packed)));
         }
         Ok(())
@@ -103,12 +104,18 @@ impl Planned {
         Node(&self.key, &self.summary().rules)
     }
 
+    fn packed(&self) -> &Packed {
+        self.edited.as_ref().map_or_else(|| self.revision.packed(self.index), |edited| &edited.1)
+    }
+
+    /// The length of the object as JSON.
+    pub(super) fn size(&self) -> usize {
+        self.packed().size()
+    }
+
     /// The object in its namespace.
     pub(super) fn object(&self) -> Value {
-        let mut object = match &self.edited {
-            Some(edited) => serde_json::from_str(edited.1.get()).expect("it was packed from a value"),
-            None => self.revision.object(self.index),
-        };
+        let mut object = self.packed().value();
         if let Some(metadata) = object["metadata"].as_object_mut() {
             match self.key.namespace.as_str() {
                 "" => metadata.remove("namespace"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::helm_release::RenderedRelease;
 use super::kapp::annotations::KappAnnotations;
@@ -18,7 +18,7 @@ use crate::manifest::{HELM_HOOK, Manifest, is_kapp_config};
 use crate::model::{ApiResource, Metadata};
 use crate::plan::prune::policy::UPDATE_STRATEGY;
 use crate::redaction::{Classification, Redactor, SecretFields};
-use crate::util::truncate_middle;
+use crate::util::{Packed, truncate_middle};
 
 const MAX_WARNINGS: usize = 15;
 
@@ -33,7 +33,7 @@ pub(super) struct Contents {
     /// Where each of kapp's Configs came from, and the document.
     configs: Vec<(Arc<str>, Value)>,
     /// Where each object came from, and its JSON.
-    objects: Vec<(Arc<str>, Box<RawValue>)>,
+    objects: Vec<(Arc<str>, Packed)>,
     /// Each object's secret fields. Nothing is known of an object that has no entry.
     #[serde(default)]
     secrets: Vec<SecretFields>,
@@ -107,7 +107,7 @@ impl Revision {
             if !update_strategy.is_empty() && object.annotation(UPDATE_STRATEGY).is_none() {
                 object["metadata"]["annotations"][UPDATE_STRATEGY] = update_strategy.as_str().into();
             }
-            let packed = serde_json::value::to_raw_value(&object).map_err(|error| invalid(error.to_string()))?;
+            let packed = Packed::of(&object);
             let summary = summarize(object, helm, key).map_err(invalid)?;
             if summary.name.is_empty() && summary.hook.is_none() {
                 return Err(invalid("it lacks metadata.name, and generateName is enough only for a hook".into()));
@@ -146,7 +146,7 @@ impl Revision {
         contents.objects.shrink_to_fit();
         summaries.shrink_to_fit();
         for (index, summary) in summaries.iter_mut().enumerate().filter(|(_, it)| !it.kapp.unsupported.is_empty()) {
-            let object = serde_json::from_str(contents.objects[index].1.get()).unwrap_or_default();
+            let object = contents.objects[index].1.value();
             gitops_annotations::redact(&mut summary.kapp.unsupported, &object, contents.secrets.get(index));
         }
         let (mut config, mut warnings) = (Config::default(), unsupported_annotations(&summaries));
@@ -179,7 +179,7 @@ impl Revision {
 
     pub(super) fn from_bytes(bytes: &[u8], key: &SealingKey) -> Option<Self> {
         let contents: Contents = serde_json::from_slice(bytes).ok()?;
-        let read = |packed: &RawValue| summarize(serde_json::from_str(packed.get()).ok()?, contents.helm, key).ok();
+        let read = |packed: &Packed| summarize(Some(packed.value()).filter(Value::is_object)?, contents.helm, key).ok();
         let summaries = contents.objects.iter().map(|(_, packed)| read(packed)).collect::<Option<_>>()?;
         Self::assemble(contents, summaries, key).ok()
     }
@@ -193,7 +193,16 @@ impl Revision {
     }
 
     pub(super) fn object(&self, index: usize) -> Value {
-        serde_json::from_str(self.contents.objects[index].1.get()).expect("it was parsed when the revision was made")
+        self.packed(index).value()
+    }
+
+    pub(super) fn packed(&self, index: usize) -> &Packed {
+        &self.contents.objects[index].1
+    }
+
+    /// The length of the objects as JSON.
+    pub(super) fn size(&self) -> usize {
+        self.contents.objects.iter().map(|(_, packed)| packed.size()).sum()
     }
 }
 
@@ -218,7 +227,7 @@ fn unsupported_hook_values(contents: &Contents, summaries: &[ObjectSummary]) -> 
         let mut text = hook.warnings.join("; ");
         if let Some(fields) = contents.secrets.get(index).filter(|fields| fields.names_any()) {
             let mut redactor = Redactor::default();
-            redactor.learn(&serde_json::from_str(contents.objects[index].1.get()).unwrap_or_default(), fields);
+            redactor.learn(&contents.objects[index].1.value(), fields);
             text = redactor.message(&text);
         }
         warnings.push(format!("{} {}: {text}", summary.kind, hook.name_prefix.as_ref().unwrap_or(&summary.name)));

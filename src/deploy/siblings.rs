@@ -48,7 +48,11 @@ pub(super) fn concerned(target: &DeployTarget, pruned: &HashSet<ObjectKey>) -> V
 /// The objects of `pruned` that a sibling lists. This fails unless every record that could list one has been read.
 pub(super) async fn still_listed(target: &DeployTarget, pruned: &HashSet<ObjectKey>) -> Result<HashSet<ObjectKey>> {
     let mut listed = HashSet::new();
-    for sibling in &concerned(target, pruned) {
+    // One record that lists an object settles it. The recorded locations say where such a record is likely to be, so
+    // only the last sibling to prune an object reads them all.
+    let mut siblings = concerned(target, pruned);
+    siblings.sort_by_cached_key(|sibling| !sibling.external_objects.iter().any(|it| pruned.contains(&it.key)));
+    for sibling in &siblings {
         let could_list = |key: &ObjectKey| {
             key.namespace != target.namespace
                 || key.namespace == sibling.namespace

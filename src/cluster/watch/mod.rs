@@ -20,17 +20,21 @@ use self::stream::{Reader, Stream};
 use super::{ApiError, ClusterClient};
 use crate::api::keys::MANAGED_LABEL;
 use crate::model::{ApiResource, Metadata, ObjectKey};
+use crate::util::Packed;
 
 /// With more namespaces than this for each session on the cluster, one watch on the whole cluster is cheaper.
 const WIDEN_ABOVE: usize = 8;
 
-/// The latest watch event of one object.
-#[derive(Clone, Debug)]
+/// The latest watch event of one object. It is packed, since a busy App may leave many unread.
+#[derive(Clone)]
 pub enum Observation {
-    Seen(Arc<Value>),
+    Seen {
+        version: Arc<str>,
+        object: Packed,
+    },
     /// The watch has lost the object, which was deleted, lost the label, or cannot be listed. Only a read can tell
     /// which. The value is the object's last state, where known.
-    Lost(Option<Arc<Value>>),
+    Lost(Option<Packed>),
 }
 
 /// The latest unread event of each subscribed object.
@@ -209,12 +213,18 @@ impl WatchScope {
 impl Reader for WatchScope {
     fn deliver(&self, object: Value, deleted: bool) -> ObjectKey {
         let key = self.resource.key(object.namespace(), object.name());
-        let object = Arc::new(object);
-        let observation = if deleted { Observation::Lost(Some(object)) } else { Observation::Seen(object) };
+        let mut inboxes = Vec::new();
         self.with_watch(|watch| {
-            let inboxes = watch.readers.get(&key.namespace).and_then(|names| names.get(&key.name));
-            inboxes.into_iter().flatten().for_each(|inbox| inbox.put(key.clone(), observation.clone()));
+            let readers = watch.readers.get(&key.namespace).and_then(|names| names.get(&key.name));
+            inboxes.extend(readers.into_iter().flatten().cloned());
         });
+        if !inboxes.is_empty() {
+            let observation = match Packed::briefly(&object) {
+                last if deleted => Observation::Lost(Some(last)),
+                packed => Observation::Seen { version: object.resource_version().into(), object: packed },
+            };
+            inboxes.iter().for_each(|inbox| inbox.put(key.clone(), observation.clone()));
+        }
         key
     }
 

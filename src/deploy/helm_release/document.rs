@@ -44,8 +44,7 @@ impl Document {
         let objects = order.into_iter().map(|index| &plan.objects[index]).filter(is_owned);
         let manifest: String = objects.filter_map(|planned| manifest_entry(id, planned)).collect();
         let hooks: Vec<_> = plan.hooks.iter().filter_map(hook).collect();
-        let mut document =
-            Self([("chart".into(), stored.chart.clone()), ("config".into(), stored.config.clone())].into());
+        let mut document = Self([("chart".into(), stored.chart.raw()), ("config".into(), stored.config.raw())].into());
         let now = Timestamp::now().to_string();
         document.set("info", &json!({"first_deployed": now, "last_deployed": now}));
         document.set("name", &id.name);

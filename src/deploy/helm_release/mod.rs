@@ -11,7 +11,6 @@ mod store;
 mod takeover;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::{hand_back::hand_back, probe::find_elsewhere, secrets::list};
 pub(super) use self::{
@@ -24,6 +23,7 @@ use crate::manifest::{HELM_HOOK, Manifest, is_kapp_config};
 use crate::model::Metadata;
 use crate::plan::helm_release::render::ReleaseFacts;
 use crate::plan::helm_release::{ChartDescription, KnownRelease, ReleaseId, ReleaseSecret, has_helm_deployed};
+use crate::util::Packed;
 
 /// The release that a revision takes over or stores. It is part of the stored revision.
 #[derive(Serialize, Deserialize)]
@@ -38,8 +38,8 @@ pub struct RenderedRelease {
 
 #[derive(Serialize, Deserialize)]
 struct StoredChart {
-    chart: Box<RawValue>,
-    config: Box<RawValue>,
+    chart: Packed,
+    config: Packed,
 }
 
 impl RenderedRelease {
@@ -54,7 +54,7 @@ impl RenderedRelease {
                 id.mark(object);
             }
         }
-        let [chart, config] = [chart, config].map(|value| to_raw_value(&value).expect("a value is plain JSON"));
+        let [chart, config] = [chart, config].map(|value| Packed::of(&value));
         Self { id, stored: Some(StoredChart { chart, config }), takes_over }
     }
 }

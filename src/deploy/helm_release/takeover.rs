@@ -144,7 +144,7 @@ impl Takeover {
         }
         let is_shared = |key: &ObjectKey| manifests.objects.contains_key(key) || self.members.contains_key(key);
         let shares = plan.objects.iter().any(|planned| !planned.is(NAMESPACE) && is_shared(&planned.key));
-        let chart = release.stored.as_ref().and_then(|stored| chart_name(&stored.chart));
+        let chart = release.stored.as_ref().and_then(|stored| chart_name(&stored.chart.raw()));
         let is_recognised = match &self.newest.writer {
             Some(last) => *last == writer(target),
             None => chart.is_some() && chart == manifests.chart,

@@ -48,7 +48,7 @@ struct Watch {
     _subscription: Subscription,
     inbox: Arc<Inbox>,
     uid: String,
-    last: Option<Arc<Value>>,
+    last: Option<Value>,
     /// A read has found the object gone. The watch's last event may arrive a moment after that.
     is_missed: bool,
 }
@@ -253,7 +253,8 @@ impl Task {
         let unseen = || Health::Failed("it was deleted before it was seen to succeed".into());
         let Some(watch) = &mut self.watch else { return unseen() };
         for observation in watch.inbox.take().into_values() {
-            if let Observation::Seen(last) | Observation::Lost(Some(last)) = observation
+            if let Observation::Seen { object: last, .. } | Observation::Lost(Some(last)) = observation
+                && let last = last.value()
                 && last.uid() == watch.uid
             {
                 watch.last = Some(last);

@@ -10,7 +10,8 @@ use crate::cluster::{Observation, Subscription};
 use crate::deploy::apply::sync_object::{SyncOutcome, Synced, Task, fingerprint};
 use crate::deploy::{ApplyError, CRD, DeployTarget, Health, InventoryEntry, JOB, Options, Planned, Policy, health};
 use crate::deploy::{drift::Drift, object_set::Turn, order::Gate};
-use crate::{metrics::METRICS, model::Metadata, util::Backoff};
+use crate::util::{Backoff, Packed};
+use crate::{metrics::METRICS, model::Metadata};
 
 /// How often an unready object is read when it lacks the label that watches filter on.
 const UNWATCHED_POLL: Duration = Duration::from_secs(5);
@@ -93,11 +94,15 @@ impl TrackedObject {
     ) -> bool {
         let deployed = self.task != Some(Task::Deploy);
         let live = match observation {
-            Observation::Seen(live) => live,
+            Observation::Seen { version, .. } if self.seen.as_ref().is_some_and(|old| *old.version == **version) => {
+                return false;
+            }
+            Observation::Seen { object, .. } => &object.value(),
             Observation::Lost(last) => {
-                let ours = |last: &&Value| self.seen.as_ref().is_some_and(|seen| last.uid() == seen.uid);
-                if let Some(last) = last.as_deref().filter(ours).filter(|_| deployed && self.planned.is(JOB)) {
-                    entry.succeeded = health::job_result(last);
+                let ours = |last: &Value| self.seen.as_ref().is_some_and(|seen| last.uid() == seen.uid);
+                let job = last.as_ref().filter(|_| deployed && self.planned.is(JOB));
+                if let Some(last) = job.map(Packed::value).filter(ours) {
+                    entry.succeeded = health::job_result(&last);
                     self.interrupted = entry.succeeded.is_none();
                 }
                 self.check_again();
@@ -105,9 +110,6 @@ impl TrackedObject {
             }
         };
         let (old, new) = (self.seen.as_ref(), ObservedState::of(live, &self.planned, target, options));
-        if old.is_some_and(|old| old.version == new.version) {
-            return false;
-        }
         // A list can be older than the answer to our own write. Only a read tells which is true.
         let number = |seen: &ObservedState| seen.version.parse::<u64>().ok();
         if old.is_some_and(|old| number(&new) < number(old)) {
