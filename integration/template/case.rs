@@ -106,7 +106,7 @@ impl Case {
 
     #[track_caller]
     pub fn render_with(&self, renderer: &Renderer, spec: impl Document) -> Result<Vec<Manifest>> {
-        block_on(renderer.render(self.plan(spec)?)).map(|output| output.manifests)
+        block_on(renderer.render(self.plan(spec)?)).map(|output| output.manifests.unpack())
     }
 
     /// The objects by name, for a whole App's `spec`. The files come from its `fetch`.
@@ -119,7 +119,7 @@ impl Case {
                 fetch_sources(&Fetcher::new()?, &spec, &context.references, &context.network, Duration::ZERO).await?;
             Renderer::default().render(prepare(&spec, fetched.files, context).await?).await
         };
-        block_on(render).map(|output| by_name(output.manifests))
+        block_on(render).map(|output| by_name(output.manifests.unpack()))
     }
 
     /// The objects by name.

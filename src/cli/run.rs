@@ -141,6 +141,15 @@ pub(super) async fn run(args: Args) -> Result<()> {
     tokio::select! {
         ended = controller::run(config, election, shutdown.clone()) => ended,
         () = signals => Ok(()),
+        never = release_free_memory() => match never {},
+    }
+}
+
+/// Without this, an idle hub would keep the memory of its busiest moment.
+async fn release_free_memory() -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+        crate::process::release_free_memory();
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
-use super::{CrdWrites, Holder, Op, Owner, SealingKey};
+use super::{CrdWrites, Holder, Op, Owner, Revision, SealingKey};
 use crate::model::{ObjectKey, ObjectRef};
 pub use crate::plan::app::RemovalDecision;
+use crate::util::admission::{self, TREE_FACTOR};
 use crate::{api::PendingRemoval, cluster::ClusterClient, error::Result};
 
 /// One App's location on one cluster.
@@ -43,6 +44,16 @@ impl DeployTarget {
     /// Which of its owner's Apps this is. Empty for an App without an AppSet.
     pub(super) fn member(&self) -> String {
         if self.owner.is_set() { member(&self.namespace, &self.slot) } else { String::new() }
+    }
+
+    /// Runs `work` on an object of `size` bytes of JSON once there is room for it, as it was read and as it is sent.
+    pub(super) async fn with_object<T>(&self, size: usize, work: impl Future<Output = T>) -> T {
+        admission::on_server(self.api.session().server(), size * 2 * TREE_FACTOR, work).await
+    }
+
+    /// Runs `work` once there is room for the few copies of a revision's text that storing it takes.
+    pub(super) async fn with_text_of<T>(&self, revision: &Revision, work: impl Future<Output = T>) -> T {
+        admission::on_server(self.api.session().server(), revision.size() * 4, work).await
     }
 }
 

@@ -12,17 +12,19 @@ pub mod target;
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use self::release::ChartRelease;
 pub use self::request::{RenderRequest, TargetCluster};
 pub use self::sources::fetch_sources;
 use crate::api::Reason;
-use crate::deploy::{RenderResult, Revision, SealingKey};
+use crate::deploy::{RenderResult, Revision, SealingKey, helm_release};
 use crate::error::{Failure, Result};
 use crate::fetch::{Fetcher, Network};
 use crate::template::{self, RenderOutput, Renderer};
-use crate::util::{Digest, Hasher, truncate_middle};
+use crate::util::admission::{self, TREE_FACTOR};
+use crate::util::{Digest, Hasher, budget, truncate_middle};
 use crate::{manifest::Manifest, metrics::METRICS, references::References};
 
 /// What the hub or the command line provides for one render.
@@ -96,24 +98,49 @@ async fn attempt(
     if request.known.as_ref() != Some(&inputs) {
         let release = Box::pin(ChartRelease::find(request, &inputs)).await?;
         release.iter().for_each(|release| plan.set_release(release.view));
-        let RenderOutput { mut manifests, chart } =
-            METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
+        let bytes = plan.input_size() * TREE_FACTOR;
+        let render = async {
+            let output = METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
+            check(env, request, (output, helm), release.clone()).await
+        };
+        let checked = admission::render(bytes, Box::pin(render)).await?;
         if let Some(release) = &release
-            && let Some(namespace) = Box::pin(release.find_elsewhere(request, &manifests)).await?
+            && let Some(namespace) = Box::pin(release.find_elsewhere(request, &checked.probed)).await?
         {
             return Ok(ControlFlow::Continue(namespace));
         }
-        if env.keep_manifests {
-            details.manifests.clone_from(&manifests);
-        }
-        let (options, key) = (request.options.clone(), env.key.clone());
-        let check = move || {
-            let number = release.as_ref().map_or(1, |release| release.view.revision);
-            let release = release.and_then(|release| release.into_rendered(chart, &mut manifests));
-            Revision::new(manifests, helm, &options, &key)?.of_chart(number, release, &key)
-        };
-        let checked = tokio::task::spawn_blocking(check).await;
-        revision = Some(Arc::new(checked.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))??));
+        details.manifests = checked.manifests;
+        revision = Some(Arc::new(checked.revision?));
     }
     Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers }))
+}
+
+/// What is kept of a render once it has been checked.
+struct Checked {
+    revision: Result<Revision>,
+    /// The objects that may tell of a Helm release in another namespace.
+    probed: Vec<Value>,
+    /// Empty without [`Environment::keep_manifests`].
+    manifests: Vec<Manifest>,
+}
+
+/// Makes a revision of a render. Its objects are parsed only for that long, and never across a request.
+async fn check(
+    env: &Environment<'_>,
+    request: &RenderRequest,
+    (output, helm): (RenderOutput, bool),
+    release: Option<ChartRelease>,
+) -> Result<Checked> {
+    let permit = budget::RENDERS.reserve(output.manifests.size() * TREE_FACTOR).await;
+    let (options, key, keep_manifests) = (request.options.clone(), env.key.clone(), env.keep_manifests);
+    let check = move || {
+        let (_permit, mut manifests) = (permit, output.manifests.unpack());
+        let kept = if keep_manifests { manifests.clone() } else { Vec::new() };
+        let probed = if release.is_some() { helm_release::probed(&manifests) } else { Vec::new() };
+        let number = release.as_ref().map_or(1, |release| release.view.revision);
+        let release = release.and_then(|release| release.into_rendered(output.chart, &mut manifests));
+        let revision = Revision::new(manifests, helm, &options, &key).and_then(|it| it.of_chart(number, release, &key));
+        Checked { revision, probed, manifests: kept }
+    };
+    tokio::task::spawn_blocking(check).await.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))
 }

@@ -1,6 +1,7 @@
 //! The Helm release of one render: what the target has of it, and so what the chart is rendered as.
 
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
 use super::{RenderRequest, TargetCluster};
 use crate::api::Reason;
@@ -11,6 +12,7 @@ use crate::plan::helm_release::render::{DeclaredRelease, ReleaseView, check_idle
 use crate::plan::helm_release::{ChartDescription, ReleaseId, current};
 use crate::template;
 
+#[derive(Clone)]
 pub(super) struct ChartRelease {
     id: ReleaseId,
     pub view: ReleaseView,
@@ -62,10 +64,10 @@ impl ChartRelease {
     }
 
     /// The namespace in which Flux has stored the release after all. The chart must then be rendered again.
-    pub async fn find_elsewhere(&self, request: &RenderRequest, manifests: &[Manifest]) -> Result<Option<String>> {
+    pub async fn find_elsewhere(&self, request: &RenderRequest, probed: &[Value]) -> Result<Option<String>> {
         let (TargetCluster::Live(api), true) = (&request.target, self.must_probe) else { return Ok(None) };
         let unlisted = self.unlisted.clone();
-        helm_release::find_elsewhere(api, &self.id, unlisted, manifests, &request.options, &request.namespace).await
+        helm_release::find_elsewhere(api, &self.id, unlisted, probed, &request.options, &request.namespace).await
     }
 
     /// What the revision needs of the release, if it takes the release over or stores it.

@@ -18,6 +18,7 @@ mod jsonnet;
 mod kbld;
 mod kustomize;
 mod memo;
+mod output;
 mod renderer;
 mod run;
 mod secrets;

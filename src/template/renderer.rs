@@ -85,10 +85,10 @@ impl Renderer {
 
 impl Finished {
     fn new(result: Result<RenderOutput>) -> Self {
-        let objects = result.iter().flat_map(|output| &output.manifests).map(|manifest| &manifest.object);
+        let objects = result.iter().map(|output| output.manifests.size());
         let charts = result.iter().flat_map(|output| &output.chart).flat_map(|it| [&it.chart, &it.config]);
-        let weights = objects.chain(charts).map(Weight::of);
-        let bytes = weights.map(|weight| weight.bytes + weight.values * BYTES_PER_VALUE).sum();
+        let charts = charts.map(Weight::of).map(|weight| weight.bytes + weight.values * BYTES_PER_VALUE);
+        let bytes = objects.chain(charts).sum();
         Self { result, at: Instant::now(), bytes, _counted: METRICS.cached("render") }
     }
 }

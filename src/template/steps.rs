@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Context, Document, Layers, Run, blocking, invalid, stream};
+use super::{Context, Document, Layers, Run, blocking, invalid, output::PackedManifests, stream};
 use super::{container::Container, cue::Cue, expand::Expand, helm::Helm, kbld::Kbld, kustomize::Kustomize};
 use super::{jsonnet::Jsonnet, secrets::Provenance, sops::Sops, vault::Vault, ytt::Ytt};
 use crate::api::{AppSpec, template::Template};
@@ -27,9 +27,9 @@ pub struct RenderPlan {
     release: ReleaseView,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct RenderOutput {
-    pub manifests: Vec<Manifest>,
+    pub manifests: PackedManifests,
     /// The chart, if its release is stored.
     pub chart: Option<ChartDescription>,
 }
@@ -129,6 +129,14 @@ impl RenderPlan {
         self.dependencies.digest.finish()
     }
 
+    /// The size of the files that the steps may read, with archives as if they were unpacked.
+    pub fn input_size(&self) -> usize {
+        const ARCHIVE_FACTOR: usize = 8;
+        let dependencies = self.files.dependencies().values().flat_map(|it| it.files.iter());
+        let size = |name: &str, length: usize| if name.ends_with(".tgz") { length * ARCHIVE_FACTOR } else { length };
+        self.files.iter().chain(dependencies).map(|(name, content)| size(name, content.len())).sum()
+    }
+
     /// Whether a step renders a Helm chart.
     pub fn uses_helm(&self) -> bool {
         self.steps.iter().any(|(_, step)| match step {
@@ -193,7 +201,8 @@ impl RenderPlan {
             for Manifest { object, is_chart_crd, .. } in &mut manifests {
                 *is_chart_crd = object["kind"] == CRD.1 && run.chart_crds.contains(object.name());
             }
-            provenance.classify(&mut manifests).map(|()| RenderOutput { manifests, chart: run.chart })
+            provenance.classify(&mut manifests)?;
+            Ok(RenderOutput { manifests: PackedManifests::new(manifests), chart: run.chart })
         })
         .await
     }

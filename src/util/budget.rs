@@ -19,6 +19,8 @@ static LIMIT: OnceLock<usize> = OnceLock::new();
 pub static RENDERS: Pool = Pool::new("renders", || share(4));
 /// Objects while they are written to a cluster. Servers take turns.
 pub static DEPLOYS: Pool = Pool::new("deploys", || share(1));
+/// What has held bytes of [`DEPLOYS`] for long. Nobody waits for this pool.
+pub static STALLED_DEPLOYS: Pool = Pool::new("stalled deploys", || share(2));
 
 fn share(sixteenths: usize) -> FairSemaphore {
     FairSemaphore::leaving_room(*LIMIT.get_or_init(|| DEFAULT_LIMIT) / 16 * sixteenths)

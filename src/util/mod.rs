@@ -1,5 +1,6 @@
 //! Small helpers that know nothing of Kubernetes or hubcap.
 
+pub mod admission;
 mod backoff;
 pub mod budget;
 mod digest;
@@ -7,11 +8,11 @@ mod fair_semaphore;
 mod glob;
 pub mod gzip;
 pub mod http_server;
+mod interner;
 mod json;
 pub mod limiter;
 mod merge;
 mod packed;
-mod pool;
 mod text;
 mod time;
 mod url;
@@ -20,9 +21,9 @@ pub use self::backoff::Backoff;
 pub use self::digest::{Digest, Hasher};
 pub use self::fair_semaphore::Permit;
 pub use self::glob::matches_pattern;
+pub use self::interner::{Interned, Interner};
 pub use self::json::{Segment, for_each_text, walk, walk_mut};
 pub use self::limiter::{Limiter, PerServer, acquire};
 pub use self::packed::Packed;
-pub use self::pool::{Pool, Pooled};
 pub use self::time::{earliest, instant_of, now, wait, whole_seconds};
 pub use self::{merge::merge, text::list_first, text::truncate_middle, url::url_holds_credentials};

@@ -3,25 +3,25 @@
 //! A parsed tree takes about ten times the memory of its text. The text is cut into chunks at places that depend on its
 //! content, so two objects that differ in one label share every chunk but one.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use fastcdc::v2020::FastCDC;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
 use super::gzip::{Compression, deflate, inflate};
-use super::{Digest, Pool, Pooled};
+use super::{Digest, Interned, Interner};
 
-/// A shorter text takes less memory than its entry in the pool would save.
-const MIN_POOLED: usize = 512;
+/// A shorter text takes less memory than its entry in the interner would save.
+const MIN_INTERNED: usize = 512;
 /// A shorter text is not worth the time to compress it, if it is about to be read and dropped.
-const MIN_POOLED_BRIEFLY: usize = 16 << 10;
+const MIN_INTERNED_BRIEFLY: usize = 16 << 10;
 const AVERAGE_CHUNK: usize = 32 << 10;
 
-type Chunk = Arc<Pooled<Box<[u8]>>>;
+type Chunk = Arc<Interned<Box<[u8]>>>;
 
 /// Compressed chunks, by the digest of their text.
-static CHUNKS: Pool<Box<[u8]>> = Pool::new();
+static CHUNKS: Interner<Box<[u8]>> = Interner::new();
 
 /// One JSON value. It is cheap to clone, and is serialized as that value.
 #[derive(Clone)]
@@ -35,16 +35,16 @@ enum Form {
 
 impl Packed {
     pub fn of(value: &Value) -> Self {
-        Self::new(&text_of(value), MIN_POOLED)
+        Self::new(&text_of(value), MIN_INTERNED)
     }
 
     /// As [`Self::of`], for a value that is held only until it has been read.
     pub fn briefly(value: &Value) -> Self {
-        Self::new(&text_of(value), MIN_POOLED_BRIEFLY)
+        Self::new(&text_of(value), MIN_INTERNED_BRIEFLY)
     }
 
-    fn new(json: &str, min_pooled: usize) -> Self {
-        if json.len() < min_pooled {
+    fn new(json: &str, min_interned: usize) -> Self {
+        if json.len() < min_interned {
             return Self(Form::Text(json.into()));
         }
         let cuts = FastCDC::new(json.as_bytes(), AVERAGE_CHUNK / 4, AVERAGE_CHUNK, AVERAGE_CHUNK * 4);
@@ -86,6 +86,13 @@ impl Packed {
     }
 }
 
+/// Shows no content, which may be secret.
+impl fmt::Debug for Packed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes of JSON", self.size())
+    }
+}
+
 fn text_of(value: &Value) -> String {
     serde_json::to_string(value).expect("a value is plain JSON")
 }
@@ -98,7 +105,7 @@ impl Serialize for Packed {
 
 impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Box::<RawValue>::deserialize(deserializer).map(|raw| Self::new(raw.get(), MIN_POOLED))
+        Box::<RawValue>::deserialize(deserializer).map(|raw| Self::new(raw.get(), MIN_INTERNED))
     }
 }
 

@@ -36,6 +36,11 @@ impl CrdWrites {
         }
     }
 
+    /// A sibling has written the CRD, so it is neither held nor kept as it was any longer.
+    pub(super) fn mark_written(&self, name: &str) {
+        self.0.lock().verdicts.retain(|crd, verdict| crd != name || matches!(verdict, Verdict::WriteAndWarn(_)));
+    }
+
     pub(crate) fn warnings(&self) -> Vec<String> {
         self.0.lock().verdicts.values().filter_map(warning).map(str::to_owned).collect()
     }

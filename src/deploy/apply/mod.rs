@@ -13,6 +13,7 @@ mod lenient;
 pub(crate) mod managed_fields;
 mod replace;
 mod service_account;
+pub(crate) mod shared_object;
 pub(crate) mod sync_object;
 mod transfer;
 

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::shared_object::SharedObject;
 use super::{Applier, ApplyError, Result, Warnings, Written, managed_fields, transfer};
 use crate::api::DriftMode;
 use crate::deploy::{DeployTarget, InventoryEntry, JOB, Op, Options, OwnerAnnotation, Planned, Policy, Role};
@@ -29,6 +30,7 @@ pub(crate) struct ObjectSync {
     pub interrupted: bool,
     /// Drift corrections are backing off.
     pub throttled: bool,
+    pub shared: Option<SharedObject>,
 }
 
 pub(crate) enum SyncOutcome {
@@ -67,6 +69,23 @@ pub(crate) fn fingerprint(target: &DeployTarget, options: &Options, planned: &Pl
     }
 }
 
+/// Gives the [`fingerprint`] of a state of one object.
+pub(super) type Fingerprint<'a> = &'a (dyn Fn(&Value) -> String + Sync);
+
+impl Applier<'_> {
+    /// As [`Self::write`]. Returns the baseline, if the object has our content, and the object's new state.
+    pub(super) async fn write_with_baseline(
+        &self,
+        live: &mut Option<Value>,
+        fingerprint: Fingerprint<'_>,
+    ) -> Result<(Option<String>, Value)> {
+        Ok(match self.write(live).await? {
+            Written::Ours(after) => (Some(fingerprint(&after)), after),
+            Written::Left(after) => (None, after),
+        })
+    }
+}
+
 impl ObjectSync {
     pub async fn run(self, target: &DeployTarget, options: &Options, set: Option<&SetRevision>) -> Result<Synced> {
         let Self { task, planned, entry, .. } = &self;
@@ -101,6 +120,7 @@ impl ObjectSync {
             applier.read().await?.ok_or_else(missing)?;
             return unchanged(SyncOutcome::Foreign, None);
         }
+        let shared = self.shared.as_ref().map(SharedObject::before_read);
         let mut live = if applier.needs_read() { applier.read().await? } else { None };
 
         let checking = *task == Task::Check;
@@ -128,10 +148,12 @@ impl ObjectSync {
             }
         }
 
-        let (baseline, after) = match applier.write(&mut live).await? {
-            Written::Ours(after) => (Some(fingerprint(target, options, planned, &after)), after),
-            Written::Left(after) => (None, after),
+        let fingerprint_of = |live: &Value| fingerprint(target, options, planned, live);
+        let write = match shared {
+            Some(shared) => Box::pin(shared.write(&applier, &mut live, &fingerprint_of)).await,
+            None => applier.write_with_baseline(&mut live, &fingerprint_of).await,
         };
+        let (baseline, after) = write?;
         if !checking && after.is_terminating() {
             // Only drift correction would bring the object back, and that may be off.
             return Err(applier.transient(&health::terminating(&after)));

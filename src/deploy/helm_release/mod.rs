@@ -12,7 +12,7 @@ mod takeover;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{hand_back::hand_back, probe::find_elsewhere, secrets::list};
+pub use self::{hand_back::hand_back, probe::find_elsewhere, probe::probed, secrets::list};
 pub(super) use self::{
     store::delete_all, store::leave_to_other_app, store::sync, takeover::BY_HELM, takeover::Takeover,
 };

@@ -18,22 +18,27 @@ const FLUX_NAMESPACE_LABEL: &str = "helm.toolkit.fluxcd.io/namespace";
 /// Each first install of a chart pays a request for each object that is probed.
 const PROBED: usize = 2;
 
-/// The namespace in which Flux has stored the release `id`, if the `manifests` of an install are already that release's.
+/// The kind and metadata of those of a render's objects that tell most of who has installed them.
+pub fn probed(manifests: &[Manifest]) -> Vec<Value> {
+    let is_telling =
+        |object: &&Value| !has_hook_annotation(object) && ![CRD.1, NAMESPACE.1].contains(&text(&object["kind"]));
+    let mut objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).filter(is_telling).collect();
+    objects.sort_by_key(|object| object["apiVersion"] != "apps/v1");
+    let head = |it: &Value| json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "metadata": it["metadata"]});
+    objects.into_iter().take(PROBED).map(head).collect()
+}
+
+/// The namespace in which Flux has stored the release `id`, if an install's [`probed`] objects are already that release's.
 /// Fails if they are another release's. `unlisted` is the refusal to list the Secrets of `id`, if there was one.
 pub async fn find_elsewhere(
     api: &ClusterClient,
     id: &ReleaseId,
     unlisted: Option<Failure>,
-    manifests: &[Manifest],
+    probed: &[Value],
     options: &Options,
     namespace: &str,
 ) -> Result<Option<String>> {
-    let is_telling =
-        |object: &&Value| !has_hook_annotation(object) && ![CRD.1, NAMESPACE.1].contains(&text(&object["kind"]));
-    let mut objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).filter(is_telling).collect();
-    objects.sort_by_key(|object| object["apiVersion"] != "apps/v1");
-    objects.truncate(PROBED);
-    for object in objects {
+    for object in probed {
         let placed = options.placement.place(object.namespace(), namespace).unwrap_or_default();
         let Some((key, live)) = read(api, object, placed).await? else { continue };
         let marks = live.annotation(NAME_ANNOTATION).zip(live.annotation(NAMESPACE_ANNOTATION));

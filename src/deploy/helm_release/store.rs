@@ -30,7 +30,8 @@ pub(crate) async fn sync(
         };
         if known.status != Some(status) {
             let description = describe(target, run, status, failure);
-            Box::pin(write(target, record, revision, known.id, status, description)).await?;
+            let write = Box::pin(write(target, record, revision, known.id, status, description));
+            target.with_text_of(revision, write).await?;
         }
     }
     let is_before_takeover = run.operation == Operation::Rollback && revision.contents.release.is_none();

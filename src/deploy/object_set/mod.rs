@@ -9,6 +9,7 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use self::object::TrackedObject;
+use super::apply::shared_object::SharedObject;
 use super::apply::sync_object::{ObjectSync, SyncOutcome, Synced, Task};
 use super::order::{Gate, Graph};
 use super::{DeployTarget, DriftReport, Health, Inventory, Options, Planned, REQUESTS_PER_APP, Record, Role};
@@ -75,9 +76,10 @@ impl ObjectSet {
                     && old.seen.as_ref().is_some_and(|seen| Some(&seen.fingerprint) == baseline)
             };
             let task = if record.history.is_applied() && entry.is_some() { Task::Check } else { Task::Deploy };
+            let shared = SharedObject::of(target, &planned);
             match previous.remove(&planned.key).filter(is_in_sync) {
-                Some(old) => TrackedObject { planned, subscription, ..old },
-                None => TrackedObject::new(planned, subscription, task),
+                Some(old) => TrackedObject { planned, subscription, shared, ..old },
+                None => TrackedObject { shared, ..TrackedObject::new(planned, subscription, task) },
             }
         };
         let items: Box<[_]> = objects.into_iter().map(item).collect();
@@ -136,7 +138,8 @@ impl ObjectSet {
             let deployed = history.deployed_set_revision();
             let (set_revision, changes) = (deployed.as_deref(), &mut history.changes);
             let run = |(index, sync): (usize, ObjectSync)| async move {
-                (index, Box::pin(sync.run(target, options, set_revision)).await)
+                let size = sync.planned.size();
+                (index, target.with_object(size, Box::pin(sync.run(target, options, set_revision))).await)
             };
             let mut results = stream::iter(syncs).map(run).buffer_unordered(REQUESTS_PER_APP);
             let (mut replan, mut done) = (false, Vec::new());
@@ -221,6 +224,7 @@ impl ObjectSet {
                 entry: inventory.0.get(&item.planned.key).cloned().unwrap_or_default(),
                 remembered: item.seen.as_ref().map(|seen| seen.policy).unwrap_or_default(),
                 interrupted: item.interrupted,
+                shared: item.shared.clone(),
                 throttled: item.drift.held_until(now).is_some(),
             };
             Some((index, sync))

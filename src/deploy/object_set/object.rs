@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use crate::api::{DriftMode, keys::MANAGED_LABEL};
 use crate::cluster::{Observation, Subscription};
+use crate::deploy::apply::shared_object::SharedObject;
 use crate::deploy::apply::sync_object::{SyncOutcome, Synced, Task, fingerprint};
 use crate::deploy::{ApplyError, CRD, DeployTarget, Health, InventoryEntry, JOB, Options, Planned, Policy, health};
 use crate::deploy::{drift::Drift, object_set::Turn, order::Gate};
@@ -33,6 +34,7 @@ pub(super) struct Retry {
 pub(super) struct TrackedObject {
     pub planned: Planned,
     pub subscription: Option<Subscription>,
+    pub shared: Option<SharedObject>,
     pub task: Option<Task>,
     pub not_before: Option<Instant>,
     pub retry: Option<Box<Retry>>,
@@ -50,6 +52,7 @@ impl TrackedObject {
         Self {
             planned,
             subscription,
+            shared: None,
             task: Some(task),
             not_before: None,
             retry: None,

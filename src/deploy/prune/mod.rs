@@ -11,6 +11,7 @@ pub(crate) mod preexisting;
 use std::{collections::HashSet, time::Duration};
 
 use futures::{StreamExt, stream};
+use serde_json::json;
 use tokio::time::Instant;
 
 use self::action::{LiveObject, PruneContext, find};
@@ -20,7 +21,8 @@ use super::{DeployTarget, InventoryEntry, MAX_CONFLICT_RETRIES, Op, REQUESTS_PER
 use super::{health, join_limited, siblings};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::model::{Metadata, ObjectKey, ObjectRef};
+use crate::manifest::Weight;
+use crate::model::{CRD, Metadata, ObjectKey, ObjectRef};
 use crate::plan::prune::{PruneAction, PruneCause, data::is_custom};
 use crate::util::Backoff;
 
@@ -29,6 +31,8 @@ struct PruneItem {
     rules: Rules,
     /// The live object, if it was read a moment ago.
     found: Option<LiveObject>,
+    /// The size of a large CRD. `found` then has only its metadata, and the attempt reads it again.
+    size: usize,
     /// The object did not exist when all objects were first read.
     is_absent: bool,
     /// `None` until the object has been tried.
@@ -50,7 +54,14 @@ pub(super) struct Pruner {
 
 impl Pruner {
     pub(super) fn new(cause: PruneCause, refs: Vec<ObjectRef>, redeployed: HashSet<String>) -> Self {
-        let item = |object| PruneItem { object, rules: Rules::default(), found: None, is_absent: false, result: None };
+        let item = |object| PruneItem {
+            object,
+            rules: Rules::default(),
+            found: None,
+            size: 0,
+            is_absent: false,
+            result: None,
+        };
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
         Self {
             cause,
@@ -119,13 +130,14 @@ impl Pruner {
 
     /// Reads every object, since their annotations give the order. An unreadable object fails later, when it is due.
     async fn read_all(&mut self, target: &DeployTarget) -> Result<()> {
-        let results = join_limited(self.items.iter().map(|item| find(target, &item.object)).collect()).await;
+        let results =
+            join_limited(self.items.iter().map(|item| find_for_ordering(target, &item.object)).collect()).await;
         let has_secret = self.items.iter().any(|item| item.object.key.group_kind() == SECRET);
         for (item, result) in self.items.iter_mut().zip(results) {
             // Only the live custom resource tells whether its data needs one of the Secrets.
             let is_needed = has_secret && is_custom(&item.object.key);
             match result {
-                Ok(Some(found)) => (item.rules, item.found) = (Rules::of(&found.live).unwrap_or_default(), Some(found)),
+                Ok(Some((rules, found, size))) => (item.rules, item.found, item.size) = (rules, Some(found), size),
                 Ok(None) => (item.is_absent, item.result) = (true, Some(StepResult::Done)),
                 Err(failure) if failure.is_outage() => return Err(failure),
                 Err(failure) if is_needed && failure.reason != Reason::Forbidden => return Err(failure),
@@ -205,8 +217,12 @@ impl Pruner {
                         redeployed: &self.redeployed,
                         is_written: false,
                     };
-                    let found = item.found.take();
-                    let run = async move { (index, Box::pin(attempt.run(context, found)).await, attempt.is_written) };
+                    let size = item.size;
+                    let found = item.found.take().filter(|_| size == 0);
+                    let run = async move {
+                        let result = target.with_object(size, Box::pin(attempt.run(context, found))).await;
+                        (index, result, attempt.is_written)
+                    };
                     attempts.push(run);
                 }
             }
@@ -253,6 +269,18 @@ impl Pruner {
         }
         StepResult::of(&failures, waits.into_iter().chain(untried))
     }
+}
+
+/// The live object with its rules. Of a large CRD it gives only the metadata, and the size.
+async fn find_for_ordering(target: &DeployTarget, object: &ObjectRef) -> Result<Option<(Rules, LiveObject, usize)>> {
+    const LARGE: usize = 32 << 10;
+    let Some(mut found) = find(target, object).await? else { return Ok(None) };
+    let rules = Rules::of(&found.live).unwrap_or_default();
+    let size = (object.key.group_kind() == CRD).then(|| Weight::of(&found.live).bytes).filter(|size| *size > LARGE);
+    if size.is_some() {
+        found.live = json!({"metadata": found.live["metadata"].take()});
+    }
+    Ok(Some((rules, found, size.unwrap_or(0))))
 }
 
 impl PruneItem {

@@ -11,9 +11,12 @@ use crate::cluster::{ApiError, Tolerate};
 use crate::deploy::{DeployTarget, Revision};
 use crate::error::{Failure, Result};
 use crate::model::{ApiResource, Metadata};
+use crate::util::admission;
 
 /// An object holds 1 MiB of data.
 pub(super) const PART_SIZE: usize = 900 << 10;
+/// About how many times its stored size a revision takes while it is opened: its text, and one object as a tree.
+const OPENING_FACTOR: usize = 20;
 
 pub(crate) fn config_maps() -> ApiResource {
     ApiResource::known("v1", "ConfigMap", "configmaps", true)
@@ -27,9 +30,12 @@ pub(super) struct WriteError {
 
 /// Seals and stores a revision. Returns the number of its parts: none where Secrets are forbidden.
 pub(crate) async fn store_revision(target: &DeployTarget, number: u32, revision: &Arc<Revision>) -> Result<u32> {
-    let (context, revision) = (SealContext::of(target), revision.clone());
-    let sealed = compute(move || context.seal(number, &revision)).await?;
-    match Storage::secrets(target).write_parts(&format!("r{number}"), &sealed).await {
+    let store = async {
+        let (context, revision) = (SealContext::of(target), revision.clone());
+        let sealed = compute(move || context.seal(number, &revision)).await?;
+        Result::<_>::Ok(Storage::secrets(target).write_parts(&format!("r{number}"), &sealed).await)
+    };
+    match target.with_text_of(revision, Box::pin(store)).await? {
         Err(WriteError { failure, is_denied: true }) => {
             target.host.event("RevisionNotStored", failure.message);
             Ok(0)
@@ -44,8 +50,9 @@ pub(crate) async fn load_revision(target: &DeployTarget, number: u32, parts: u32
         Err(failure) if failure.reason == Reason::Forbidden => None,
         read => read?,
     };
-    let context = SealContext::of(target);
-    compute(move || context.open(number, sealed?)).await
+    let (context, Some(sealed)) = (SealContext::of(target), sealed) else { return Ok(None) };
+    let bytes = sealed.len() * OPENING_FACTOR;
+    admission::on_server(target.api.session().server(), bytes, compute(move || context.open(number, sealed))).await
 }
 
 pub(crate) async fn delete_revision(target: &DeployTarget, number: u32, parts: u32) -> Result<()> {

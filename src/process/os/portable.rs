@@ -35,3 +35,5 @@ pub fn socket_path(folder: &Path, name: &str) -> io::Result<(PathBuf, File)> {
 }
 
 pub fn limit_malloc_arenas() {}
+
+pub fn release_free_memory() {}

@@ -79,3 +79,13 @@ pub fn limit_malloc_arenas() {
         unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas as libc::c_int) };
     }
 }
+
+/// Gives the heap's free pages back to the system. glibc does that by itself only for those at the heap's end.
+#[allow(unsafe_code)]
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes a number, and locks each arena that it works on.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

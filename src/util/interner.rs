@@ -8,22 +8,22 @@ use parking_lot::Mutex;
 
 use super::Digest;
 
-pub struct Pool<T: 'static>(Mutex<BTreeMap<Digest, Weak<Pooled<T>>>>);
+pub struct Interner<T: 'static>(Mutex<BTreeMap<Digest, Weak<Interned<T>>>>);
 
-/// A value of a [`Pool`]. It leaves the pool when it is dropped.
-pub struct Pooled<T: 'static> {
-    pool: &'static Pool<T>,
+/// A value of an [`Interner`]. It leaves the interner when it is dropped.
+pub struct Interned<T: 'static> {
+    interner: &'static Interner<T>,
     key: Digest,
     value: T,
 }
 
-impl<T> Pool<T> {
+impl<T> Interner<T> {
     pub const fn new() -> Self {
         Self(Mutex::new(BTreeMap::new()))
     }
 
     /// `make` runs outside the lock, so two callers may both run it. They still get the same value.
-    pub fn get(&'static self, key: Digest, make: impl FnOnce() -> T) -> Arc<Pooled<T>> {
+    pub fn get(&'static self, key: Digest, make: impl FnOnce() -> T) -> Arc<Interned<T>> {
         let known = self.0.lock().get(&key).and_then(Weak::upgrade);
         if let Some(known) = known {
             return known;
@@ -32,14 +32,14 @@ impl<T> Pool<T> {
         let mut values = self.0.lock();
         let slot = values.entry(key).or_default();
         slot.upgrade().unwrap_or_else(|| {
-            let made = Arc::new(Pooled { pool: self, key, value });
+            let made = Arc::new(Interned { interner: self, key, value });
             *slot = Arc::downgrade(&made);
             made
         })
     }
 }
 
-impl<T> Deref for Pooled<T> {
+impl<T> Deref for Interned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -47,9 +47,9 @@ impl<T> Deref for Pooled<T> {
     }
 }
 
-impl<T> Drop for Pooled<T> {
+impl<T> Drop for Interned<T> {
     fn drop(&mut self) {
-        let mut values = self.pool.0.lock();
+        let mut values = self.interner.0.lock();
         // Another value may have taken the key since the last holder let go.
         if values.get(&self.key).is_some_and(|value| value.strong_count() == 0) {
             values.remove(&self.key);
@@ -63,13 +63,13 @@ mod tests {
 
     #[test]
     fn a_value_is_shared_until_its_last_holder_lets_go() {
-        static POOL: Pool<u32> = Pool::new();
-        let get = |key: &str, value: u32| POOL.get(Digest::of([key]), || value);
+        static NUMBERS: Interner<u32> = Interner::new();
+        let get = |key: &str, value: u32| NUMBERS.get(Digest::of([key]), || value);
         let (first, second, other) = (get("a", 1), get("a", 2), get("b", 3));
         assert_eq!([**first, **second, **other], [1, 1, 3]);
         drop(first);
         assert_eq!(**get("a", 4), 1);
         drop((second, other));
-        assert!(POOL.0.lock().is_empty());
+        assert!(NUMBERS.0.lock().is_empty());
     }
 }
