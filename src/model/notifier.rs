@@ -14,10 +14,12 @@ pub enum Topic {
     Object(Kind, String, String),
     /// One object's spec, its creation and its deletion.
     Spec(Kind, String, String),
-    /// Any object of a kind in one namespace.
+    /// Any object of a kind in one namespace, apart from the stored state and the records that hubcap writes.
     Namespace(Kind, String),
-    /// Any object of a kind.
+    /// The same in every namespace.
     Any(Kind),
+    /// The Secrets and ConfigMaps that hold one set's stored state, by their namespace and the value of their label.
+    State(String, String),
     /// The Apps that depend on one, by its namespace and name.
     Dependents(String, String),
     /// The Apps of one AppSet, by its namespace and name.

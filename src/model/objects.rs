@@ -147,6 +147,11 @@ impl Cached for MetadataOnly {
     fn meta(&self) -> &Meta {
         &self.meta
     }
+
+    fn topics(&self) -> Vec<Topic> {
+        let set = self.meta.labels.get(keys::STATE_LABEL);
+        Vec::from_iter(set.map(|set| Topic::State(self.meta.namespace.clone(), set.clone())))
+    }
 }
 
 /// The fields that work even when the rest of a spec cannot be decoded.

@@ -11,6 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::notifier::{Notifier, Topic};
 use super::{kind::Kind, objects::Meta};
+use crate::api::keys::{RECORD_LABEL, STATE_LABEL};
 
 /// What an object has besides its metadata, still as text.
 pub struct Body<'a> {
@@ -133,14 +134,54 @@ impl<T: Cached> Store<T> {
 
         let insert = |changes: Arc<Changes>| changes.lock().insert((namespace.into(), name.into()));
         self.readers.lock().retain(|reader| reader.upgrade().map(insert).is_some());
-        let own = [
-            Topic::Object(self.kind, namespace.into(), name.into()),
-            Topic::Namespace(self.kind, namespace.into()),
-            Topic::Any(self.kind),
-        ];
+        // No selector takes what hubcap stores. If each set's write woke every set, their number would count twice.
+        let is_ours = |object: &Arc<T>| {
+            let is_labelled = [STATE_LABEL, RECORD_LABEL].iter().any(|key| object.meta().labels.contains_key(*key));
+            is_labelled && matches!(self.kind, Kind::Secret | Kind::ConfigMap)
+        };
+        let mut own = vec![Topic::Object(self.kind, namespace.into(), name.into())];
+        if !old.iter().chain(&new).all(is_ours) {
+            own.extend([Topic::Namespace(self.kind, namespace.into()), Topic::Any(self.kind)]);
+        }
         let generation = |object: &Arc<T>| (object.meta().uid.clone(), object.meta().generation);
         let edited = old.as_ref().map(generation) != new.as_ref().map(generation);
         let spec = edited.then(|| Topic::Spec(self.kind, namespace.into(), name.into()));
         own.into_iter().chain(spec).chain(were).chain(are).for_each(|topic| self.notifier.notify(&topic));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+    use tokio::sync::Notify;
+
+    use super::*;
+    use crate::model::MetadataOnly;
+
+    #[test]
+    fn stored_state_wakes_only_its_own_set() {
+        let notifier = Notifier::default();
+        let store = Store::<MetadataOnly>::new(Kind::Secret, &notifier);
+        let state = |set: &str| Topic::State("fleet".into(), set.into());
+        let topics =
+            [state("web"), state("db"), Topic::Namespace(Kind::Secret, "fleet".into()), Topic::Any(Kind::Secret)];
+        let listeners = topics.map(|topic| {
+            let wake = Arc::new(Notify::new());
+            (notifier.subscribe(topic, &wake), wake)
+        });
+        for (labels, expected) in [
+            (Some(json!({STATE_LABEL: "web"})), [true, false, false, false]),
+            (None, [true, false, false, false]),
+            (Some(json!({RECORD_LABEL: "web"})), [false; 4]),
+            (Some(json!({})), [false, false, true, true]),
+            (Some(json!({STATE_LABEL: "db"})), [false, true, true, true]),
+        ] {
+            let secret =
+                labels.map(|labels| json!({"metadata": {"namespace": "fleet", "name": "a", "labels": labels}}));
+            store.set("fleet", "a", secret.as_ref().map(|secret| Arc::new(MetadataOnly::of(secret))));
+            let woken = listeners.each_ref().map(|(_, wake)| wake.notified().now_or_never().is_some());
+            assert_eq!(woken, expected, "{secret:?}");
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::{context::HubContext, finalizer};
 use crate::api::{Reason, keys};
 use crate::cluster::{ClusterClient, error::hub_error};
 use crate::error::{Failure, Result};
-use crate::model::{Kind, Meta, decode_data};
+use crate::model::{Kind, Topic, decode_data};
 use crate::plan::appset::{AppSetState, label_value, state_name};
 use crate::plan::secretset::SecretSetState;
 use crate::references::{Data, DataKind};
@@ -95,6 +95,11 @@ impl<S: PersistedState> StateStore<S> {
             used: HashSet::new(),
             unreferenced: HashMap::new(),
         }
+    }
+
+    /// The changes to all that the set stores.
+    pub fn topic(&self) -> Topic {
+        Topic::State(self.namespace.clone(), self.label.clone())
     }
 
     /// Whether the state's Secret exists.
@@ -201,9 +206,8 @@ impl<S: PersistedState> StateStore<S> {
 
     /// Every object of the set, the state included.
     fn contents(&self) -> HashSet<(DataKind, String)> {
-        let is_own = |meta: &Meta| meta.labels.get(keys::STATE_LABEL) == Some(&self.label);
         let of = |kind| {
-            let found = self.hub.cache.store_of(kind).find(&self.namespace, |object| is_own(&object.meta));
+            let found = self.hub.cache.store_of(kind).by_index(&self.topic());
             found.into_iter().map(move |object| (kind, object.meta.name.clone()))
         };
         let state = self.stored.map(|_| (DataKind::Secret, self.name.clone()));

@@ -106,7 +106,11 @@ impl Reconciler for AppSetReconciler {
 
     fn subscriptions(&self, set: &Meta) -> Vec<Topic> {
         let namespace = || set.namespace.clone();
-        vec![Topic::Namespace(Kind::ConfigMap, namespace()), Topic::Members(namespace(), set.name.clone())]
+        vec![
+            Topic::Namespace(Kind::ConfigMap, namespace()),
+            Topic::Members(namespace(), set.name.clone()),
+            self.store.topic(),
+        ]
     }
 
     async fn reconcile(&mut self, set: &Arc<StoredAppSet>) -> Result<Action<Report>> {

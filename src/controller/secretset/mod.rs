@@ -103,7 +103,8 @@ impl Reconciler for SecretSetReconciler {
     type Outcome = Report;
 
     fn subscriptions(&self, set: &Meta) -> Vec<Topic> {
-        [Kind::Secret, Kind::ServiceAccount].map(|kind| Topic::Namespace(kind, set.namespace.clone())).into()
+        let any = |kind| Topic::Namespace(kind, set.namespace.clone());
+        vec![any(Kind::Secret), any(Kind::ServiceAccount), self.store.topic()]
     }
 
     async fn reconcile(&mut self, set: &Arc<StoredSecretSet>) -> Result<Action<Report>> {
