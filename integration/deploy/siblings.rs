@@ -116,3 +116,38 @@ fn differing_renders_of_one_revision_are_an_error_and_no_fight() {
     t.hub.ready("AppSet", "web");
     assert_eq!(verb(&t), "get");
 }
+
+#[test]
+fn a_shared_object_is_written_once_for_all_siblings() {
+    let t = start();
+    let writes = || {
+        t.all_reconciled();
+        let writes = t.target.writes();
+        ["customresourcedefinitions", "clusterroles"].map(|kind| writes.iter().filter(|it| it.resource == kind).count())
+    };
+    spread(&t, &["a", "b"], chart("get", 1));
+    t.hub.ready("AppSet", "web");
+    assert_eq!(writes(), [1, 1]);
+    spread(&t, &["a", "b", "c"], chart("get", 1));
+    t.hub.wait("AppSet", "web", |set| set["status"]["ready"] == 3);
+    assert_eq!(writes(), [1, 1]);
+    spread(&t, &["a", "b", "c"], chart("list", 1));
+    t.hub.ready("AppSet", "web");
+    assert_eq!(writes(), [2, 2]);
+    t.target.patch("ClusterRole", "$ID", "rules: null");
+    eventually("the repair", || verb(&t), |verb| verb == "list");
+    assert_eq!(writes(), [2, 3]);
+}
+
+#[test]
+fn a_new_sibling_writes_a_shared_object_that_has_drifted_since() {
+    let t = start();
+    spread(&t, &["a"], [cluster_role("$ID", "get")]);
+    t.hub.ready("AppSet", "web");
+    t.hub.patch("AppSet", "web", "spec: {template: {spec: {drift: {mode: Ignore}}}}");
+    t.hub.ready("AppSet", "web");
+    assert_edit_is_left_alone(&t, || t.target.patch("ClusterRole", "$ID", "rules: null"));
+    t.hub.patch("AppSet", "web", "spec: {namespaces: {names: [$ID-a, $ID-b]}}");
+    t.hub.wait("AppSet", "web", |set| set["status"]["ready"] == 2);
+    assert_eq!(verb(&t), "get");
+}
