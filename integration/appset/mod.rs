@@ -15,6 +15,7 @@ mod moving;
 mod name_clashes;
 mod namespaces;
 mod removal;
+mod rollback;
 mod rollouts;
 pub mod sets;
 mod two_hubs;

@@ -257,4 +257,9 @@ pub struct Member {
     /// Whether the AppSet has given the App this revision in a rollback.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rollback: bool,
+    /// In a rollback, the `digest` that the App had while it followed its sources, as it does without a `rollout`.
+    pub unpinned: Option<String>,
+    /// In a rollback, what the revision has pinned the App's sources to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
 }

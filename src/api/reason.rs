@@ -63,6 +63,8 @@ pub enum Reason {
     Superseded,
     /// The newest revision failed and an earlier one is deployed.
     RolledBack,
+    /// An AppSet's newest revision failed, and a target may still have it.
+    RollingBack,
     /// `rollback.to` names a revision that is not stored.
     RevisionNotFound,
     /// An App in `dependsOn` is missing or not ready.

@@ -173,7 +173,7 @@ pub enum RemovalPolicy {
 pub struct RolloutStatus {
     /// The revision that is being rolled out.
     pub revision: u32,
-    /// `Progressing`, `Soaking`, `AwaitingApproval`, `Paused`, `RolledBack`, `Pinned` or `Complete`.
+    /// `Progressing`, `Soaking`, `AwaitingApproval`, `Paused`, `RollingBack`, `RolledBack`, `Pinned` or `Complete`.
     pub phase: RolloutPhase,
     /// The current stage, while the rollout is under way.
     pub stage: Option<String>,
@@ -193,10 +193,12 @@ pub enum RolloutPhase {
     AwaitingApproval,
     /// Too many targets have failed, or are lost.
     Paused,
-    /// The newest revision has failed, and the last good one is deployed.
+    /// The AppSet has gone back, after a failure or by `rollback.to`, and a target may still have another revision.
+    RollingBack,
+    /// The newest revision has failed, and every target has the last good one.
     RolledBack,
-    /// `rollback.to` is set.
+    /// `rollback.to` is set, and every target has that revision.
     Pinned,
-    /// Every stage has passed.
+    /// Every stage has passed. The targets that were skipped may still have another revision.
     Complete,
 }

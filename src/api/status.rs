@@ -60,6 +60,9 @@ pub struct AppStatus {
     pub sources: Vec<String>,
     /// The number of the revision that is deployed, or being deployed.
     pub revision: Option<u32>,
+    /// Under an AppSet's `rollout` or `rollback.to`, the revision of the AppSet that the target has, or has a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_revision: Option<u32>,
     /// The revisions that the target keeps, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<RevisionStatus>,

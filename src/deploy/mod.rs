@@ -50,6 +50,7 @@ pub use self::{
     installation::{Installation, Progress, RenderResult},
     options::{MAX_RETRY, Options},
     owner::Owner,
+    record::origin::{Origin, SetRender, StoredRevisions},
     record::{history::SetRevision, holder::Holder, seal::SealingKey},
     revision::Revision,
     target::{DeployTarget, Host, KappApp, RemovalDecision, Sibling},

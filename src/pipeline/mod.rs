@@ -8,6 +8,7 @@ mod release;
 mod request;
 pub mod sealing_key;
 mod sources;
+mod stored;
 pub mod target;
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
@@ -18,6 +19,8 @@ use tokio::time::Instant;
 use self::release::ChartRelease;
 pub use self::request::{RenderRequest, TargetCluster};
 pub use self::sources::fetch_sources;
+use self::stored::Search;
+pub use self::stored::SetFacts;
 use crate::api::Reason;
 use crate::deploy::{RenderResult, Revision, SealingKey, helm_release};
 use crate::error::{Failure, Result};
@@ -64,7 +67,17 @@ pub async fn render(
     details: &mut RenderDetails,
 ) -> Result<RenderResult> {
     loop {
-        match attempt(&env, &request, details).await? {
+        let search = Box::pin(Search::new(&env, &request)).await?;
+        if let Some(search) = &search
+            && let Some(stored) = search.rollback(details)?
+        {
+            return Ok(stored);
+        }
+        let attempted = match (attempt(&env, &request, search.as_ref(), details).await, search) {
+            (Err(failure), Some(search)) => return search.after_failure(failure, details),
+            (attempted, _) => attempted?,
+        };
+        match attempted {
             ControlFlow::Break(result) => return Ok(result),
             ControlFlow::Continue(namespace) => request.release.found_in = Some(namespace),
         }
@@ -75,10 +88,12 @@ pub async fn render(
 async fn attempt(
     env: &Environment<'_>,
     request: &RenderRequest,
+    search: Option<&Search<'_>>,
     details: &mut RenderDetails,
 ) -> Result<ControlFlow<RenderResult, String>> {
     let fetch = fetch_sources(env.fetcher, &request.spec, &env.references, &env.network, env.max_age);
     let mut fetched = METRICS.stage("fetch", Box::pin(fetch)).await?;
+    let mut set = search.map(|search| search.fetched(&fetched));
     fetched.sources.extend(fetched.dependencies.iter().map(|(name, revision)| format!("{revision} for {name}")));
     details.warnings = fetched.warnings;
     let (source, files) = (truncate_middle(&fetched.sources.join(", "), 500), fetched.files.digest());
@@ -95,7 +110,10 @@ async fn attempt(
     let set_revision = env.reference_versions.and_then(|versions| request.set_revision(files, versions(), env.key));
 
     let mut revision = None;
-    if request.known.as_ref() != Some(&inputs) {
+    let is_known = request.known.as_ref() == Some(&inputs);
+    let stored = search.filter(|_| !is_known).and_then(|search| search.with_inputs(&inputs));
+    set.iter_mut().for_each(|set| set.stored = stored);
+    if !is_known && stored.is_none() {
         let release = Box::pin(ChartRelease::find(request, &inputs)).await?;
         release.iter().for_each(|release| plan.set_release(release.view));
         let bytes = plan.input_size() * TREE_FACTOR;
@@ -112,7 +130,7 @@ async fn attempt(
         details.manifests = checked.manifests;
         revision = Some(Arc::new(checked.revision?));
     }
-    Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers }))
+    Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers, set }))
 }
 
 /// What is kept of a render once it has been checked.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{offline_cluster::OfflineCluster, target::LiveCluster};
+use super::{SetFacts, offline_cluster::OfflineCluster, target::LiveCluster};
 use crate::api::{AppSpec, keys};
 use crate::cluster::ClusterClient;
 use crate::deploy::{Options, SealingKey, SetRevision};
@@ -29,6 +29,8 @@ pub struct RenderRequest {
     /// Whether the App is already installed, which a chart sees as `.Release.IsUpgrade`.
     pub upgrade: bool,
     pub release: ReleaseFacts,
+    /// Set for a generated App on the hub.
+    pub set: Option<SetFacts>,
 }
 
 /// What answers a template's questions about the cluster, such as Helm's `lookup`.

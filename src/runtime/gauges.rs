@@ -10,7 +10,8 @@ use crate::cluster::ConnectionState;
 use crate::metrics::{METRICS, register};
 use crate::model::{Cached, Store};
 
-const PHASES: [&str; 7] = ["Progressing", "Soaking", "AwaitingApproval", "Paused", "RolledBack", "Pinned", "Complete"];
+const PHASES: [&str; 8] =
+    ["Progressing", "Soaking", "AwaitingApproval", "Paused", "RollingBack", "RolledBack", "Pinned", "Complete"];
 const DRIFT_CONDITIONS: [&str; 2] = ["Drifted", "PersistentDrift"];
 
 /// The gauges of one scrape.

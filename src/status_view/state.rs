@@ -88,7 +88,8 @@ impl HubObject {
         };
         // A failure of the whole set does not update its counts.
         let has_fresh_counts = state == ResourceState::Waiting
-            || is(&[Reason::TargetsFailed, Reason::ClusterUnreachable, Reason::RolledBack, Reason::RolloutPaused]);
+            || is(&[Reason::RollingBack, Reason::RolledBack])
+            || is(&[Reason::TargetsFailed, Reason::ClusterUnreachable, Reason::RolloutPaused]);
         let message = error.or(ready["message"].as_str()).unwrap_or(description).into();
         let is_settled = state != working && !(has_fresh_counts && has_pending);
         Assessment { state, reason: reason.into(), message, is_observed: true, is_settled }
@@ -165,6 +166,7 @@ mod tests {
             ("ClusterUnreachable", true, rollout("Soaking", 0), (ResourceState::Unreachable, false)),
             ("RolloutPaused", true, rollout("Paused", 1), (ResourceState::Failed, true)),
             ("RolloutPaused", true, resolving, (ResourceState::Failed, false)),
+            ("RollingBack", true, rollout("RollingBack", 0), (ResourceState::Failed, false)),
             ("RolledBack", true, rollout("RolledBack", 0), (ResourceState::Failed, false)),
             ("AwaitingApproval", false, rollout("AwaitingApproval", 1), (ResourceState::Waiting, true)),
             ("Progressing", false, json!({"paused": 1}), (ResourceState::Paused, true)),

@@ -48,7 +48,7 @@ groups:
       - alert: HubcapAppSetsFailing
         expr: >-
           sum by (namespace, job, reason)
-          (hubcap_appsets{reason!~"Succeeded|Progressing|Paused|Deleting|AwaitingApproval|TargetsFailed|RolloutPaused|RolledBack"}) > 0
+          (hubcap_appsets{reason!~"Succeeded|Progressing|Paused|Deleting|AwaitingApproval|TargetsFailed|RolloutPaused|RollingBack|RolledBack"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -70,7 +70,7 @@ groups:
           summary: Another hub has taken over {{ $value }} resources of {{ $labels.job }}.
           description: This hub leaves them alone. Shut it down, or reclaim them with `hubcap sync --take-over`.
       - alert: HubcapRolloutStopped
-        expr: sum by (namespace, job, phase) (hubcap_rollouts{phase=~"Paused|RolledBack"}) > 0
+        expr: sum by (namespace, job, phase) (hubcap_rollouts{phase=~"Paused|RollingBack|RolledBack"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -131,7 +131,9 @@ impl Reconciler for AppReconciler {
             Ok(()) => self.deploy(app).await,
             Err(failure) => self.resources.fail(failure),
         };
-        Ok(Action::new(Some(outcome), self.resources.requeue_at))
+        let installation = self.resources.installation.as_ref();
+        let set_revision = installation.map(|(_, installation)| installation.set_revision(app.status.set_revision));
+        Ok(Action::new(Some(AppOutcome { set_revision, ..outcome }), self.resources.requeue_at))
     }
 
     async fn finalize(&mut self, app: &Arc<StoredApp>) -> Result<Action<AppOutcome>> {

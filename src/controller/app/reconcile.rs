@@ -16,7 +16,7 @@ use crate::deploy::{DeployTarget, Installation, Options, Progress};
 use crate::error::{Failure, Result};
 use crate::metrics::METRICS;
 use crate::model::{ClusterObject, Kind, Listener, Location, ReconcileState, StoredApp, Topic};
-use crate::pipeline::{RenderRequest, TargetCluster};
+use crate::pipeline::{RenderRequest, SetFacts, TargetCluster};
 use crate::plan::owner::Child;
 
 pub type Prepared = (Arc<AppSpec>, Arc<Options>, Arc<Session>);
@@ -146,9 +146,9 @@ impl Deploying {
         self.start_source(resources, app, spec, options, &target);
         let Some((_, installation)) = &mut resources.installation else { return Ok(AppOutcome::interim("")) };
         // A dependency holds back a new revision. The deployed revision is still watched and corrected.
-        if let Some(render) = self.source.pending.clone().filter(|render| unmet.is_none() || render.revision.is_none())
-        {
-            match installation.add_revision(render).await {
+        if let Some(render) = self.source.pending.clone().filter(|render| unmet.is_none() || !render.is_upgrade()) {
+            let outdated = render.set.as_ref().and_then(|set| set.outdated.clone());
+            match installation.add_revision(render).await.and(outdated.map_or(Ok(()), Err)) {
                 Ok(()) => self.source.succeed(),
                 Err(failure) if failure.is_outage() => return Err(failure),
                 Err(failure) => self.source.fail(failure, period),
@@ -264,6 +264,10 @@ impl Deploying {
             suppliers: installation.suppliers().clone(),
             upgrade: installation.is_installed(),
             release: installation.release_facts(),
+            set: app.member.as_ref().map(|member| {
+                let set = resources.hub.cache.app_sets.get(&app.meta.namespace, &member.app_set);
+                SetFacts::new(installation.stored_revisions(), set.as_deref())
+            }),
         };
         self.source.start_if_due(&resources.hub, request);
     }

@@ -157,7 +157,9 @@ impl RenderTask {
                 let message = "hubcap has a fault in fetching or templating; please report it";
                 Err(Failure::new(Reason::InternalError, message))
             });
-            if let (Ok(result @ RenderResult { revision: None, .. }), Some(waiting)) = (&mut result, waiting) {
+            if let (Ok(result @ RenderResult { revision: None, .. }), Some(waiting)) = (&mut result, waiting)
+                && result.inputs == waiting.inputs
+            {
                 result.revision = waiting.revision;
             }
             drop(sender.send((details, result)));

@@ -17,6 +17,8 @@ pub struct AppOutcome {
     pub attempt: Option<Attempt>,
     /// The installation's last step, if it was stepped.
     pub progress: Option<Progress>,
+    /// For [`AppStatus::set_revision`], if the record has been read.
+    pub set_revision: Option<Option<u32>>,
     pub failures: u32,
     pub warnings: Vec<String>,
     /// A prune or a move that waits for the AppSet.
@@ -38,6 +40,7 @@ impl AppOutcome {
             state,
             attempt: None,
             progress: None,
+            set_revision: None,
             failures: 0,
             warnings: Vec::new(),
             held: None,
@@ -109,6 +112,7 @@ impl AppOutcome {
             summary,
             consecutive_reconcile_failures: Some(self.failures).filter(|failures| *failures > 0),
             revision: previous.revision,
+            set_revision: self.set_revision.unwrap_or(previous.set_revision),
             history: previous.history.clone(),
             kept: previous.kept.clone(),
             objects_digest: previous.objects_digest.clone(),

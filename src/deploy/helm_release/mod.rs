@@ -111,7 +111,7 @@ pub(super) async fn begin(
         last = last.max(takeover.newest.version);
         Box::pin(takeover.run(target, record)).await?;
     }
-    let is_rollback = record.history.run.is_some_and(|run| run.revision > number);
+    let is_rollback = record.history.goes_back(number);
     let (helm, contents) = (&mut record.history.helm, &plan.revision.contents);
     let stored = contents.release.as_ref().filter(|release| release.stored.is_some()).map(|release| &release.id);
     // A rollback to before the takeover must not cost the release, with the revisions that Helm has made.

@@ -320,7 +320,8 @@ impl Installation {
 
         let history = &mut self.record.history;
         let may_roll_back = history.may_roll_back(options);
-        let (is_latest, applied) = (history.last == number, history.is_applied());
+        let (is_latest, applied) =
+            (history.revisions.last().is_some_and(|it| it.number == number), history.is_applied());
         let Some(entry) = history.get_mut(number) else { return Ok(Some(result)) };
         match &result {
             StepResult::Done => entry.outcome = Outcome::Healthy,
@@ -338,7 +339,7 @@ impl Installation {
         }
 
         // A rollback cannot bring back what pruning took, such as a volume.
-        let may_prune = applied && (!may_roll_back || entry.outcome == Outcome::Healthy);
+        let may_prune = applied && (!may_roll_back || entry.outcome == Outcome::Healthy) && !history.is_unproven();
         let is_conflict = matches!(&result, StepResult::Failed(it) if it.reason == Reason::OwnershipConflict);
         let pruned = match &mut self.active {
             Some(active) if may_prune && active.objects.is_applied() => {

@@ -78,6 +78,18 @@ impl Installation {
         let awaits_approval = self.unapproved_crds().is_some();
         let result = if awaits_approval { StepResult::Waiting("approval of a change of CRDs".into()) } else { result };
         let stale = active.map(|active| active.stale(&self.record)).unwrap_or_default();
+        // An object that is left over may be what keeps the new ones from becoming ready.
+        let result = match (result, stale.first().filter(|_| history.is_applied() && history.is_unproven())) {
+            (
+                StepResult::Failed(Failure { reason: reason @ (Reason::Timeout | Reason::Unhealthy), message }),
+                Some(left),
+            ) => {
+                let others = if stale.len() > 1 { format!(" and {} more", stale.len() - 1) } else { String::new() };
+                let message = format!("{message}; not pruned until the revision is healthy: {}{others}", left.key);
+                StepResult::Failed(Failure::new(reason, message))
+            }
+            (result, _) => result,
+        };
         Progress {
             applied: active.is_some_and(|active| active.objects.is_applied())
                 && history.is_applied()

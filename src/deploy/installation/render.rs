@@ -5,9 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Installation;
-use crate::deploy::{DeployPlan, Options, Revision, SetRevision, helm_release, lost_record};
+use crate::deploy::{
+    DeployPlan, Options, Revision, SetRender, SetRevision, StoredRevisions, helm_release, lost_record,
+};
+use crate::error::{Failure, Result};
 use crate::plan::helm_release::render::ReleaseFacts;
-use crate::{error::Result, references::Suppliers};
+use crate::{api::Reason, references::Suppliers};
 
 #[derive(Clone)]
 pub struct RenderResult {
@@ -15,12 +18,21 @@ pub struct RenderResult {
     pub inputs: String,
     /// What the sources resolved to.
     pub source: String,
-    /// The render. `None` if the inputs are those of [`Installation::known_inputs`].
+    /// The render. `None` if the inputs are those of [`Installation::known_inputs`], or of [`SetRender::stored`].
     pub revision: Option<Arc<Revision>>,
     /// For an AppSet's App, the revision of the set that was rendered.
     pub set_revision: Option<SetRevision>,
     /// The Secrets and ConfigMaps that supplied the values and files.
     pub suppliers: Suppliers,
+    /// Set for a generated App on the hub.
+    pub set: Option<Box<SetRender>>,
+}
+
+impl RenderResult {
+    /// Whether the result may change what is deployed, other than by going back to a stored revision.
+    pub fn is_upgrade(&self) -> bool {
+        self.revision.is_some() || self.set.as_ref().is_some_and(|set| set.stored.is_some() && !set.is_rollback)
+    }
 }
 
 impl Installation {
@@ -30,6 +42,15 @@ impl Installation {
         let latest = history.revisions.last()?;
         (latest.parts > 0 || self.in_memory(&latest.content).is_some() || history.rejected(options).is_some())
             .then_some(&latest.inputs)
+    }
+
+    pub fn stored_revisions(&self) -> StoredRevisions {
+        StoredRevisions::new(&self.record.history, |entry| entry.parts > 0 || self.in_memory(&entry.content).is_some())
+    }
+
+    /// For [`crate::api::AppStatus::set_revision`], whose last value is `previous`.
+    pub fn set_revision(&self, previous: Option<u32>) -> Option<u32> {
+        self.record.history.set_revision_number(previous)
     }
 
     /// What supplied the values and files of the latest render.
@@ -56,6 +77,12 @@ impl Installation {
             self.in_memory.push(revision.clone());
         }
         let (history, now) = (&mut self.record.history, Timestamp::now());
+        let stored = render.set.as_ref().and_then(|set| set.stored);
+        if let Some(number) = stored
+            && !history.restore(number)
+        {
+            return Err(Failure::new(Reason::RevisionNotFound, format!("revision {number} is no longer stored")));
+        }
         let content = render.revision.as_ref().map(|revision| revision.content.clone());
         let known = history.revisions.last().filter(|latest| latest.inputs == render.inputs);
         if let Some(content) = content.or_else(|| known.map(|latest| latest.content.clone())) {
@@ -65,10 +92,18 @@ impl Installation {
             latest.helm_revision = Some(revision.helm_revision).filter(|number| *number != 1);
         }
         history.suppliers = render.suppliers;
-        let pair = render.set_revision.as_ref().zip(history.set_revision.as_ref());
-        if pair.is_none_or(|(new, old)| new.is_newer_than(old).is_some()) {
+        let is_same = |(new, old): (&SetRevision, &Arc<SetRevision>)| match stored {
+            // Without the sources, the inputs that siblings share are not known.
+            Some(_) => (&new.template, new.generation, new.rollback) == (&old.template, old.generation, old.rollback),
+            None => new.is_newer_than(old).is_none(),
+        };
+        let has_changed = !render.set_revision.as_ref().zip(history.set_revision.as_ref()).is_some_and(is_same);
+        if has_changed {
             history.set_revision =
                 render.set_revision.map(|new| SetRevision { time: now.as_millisecond(), ..new }.into());
+        }
+        if let Some(set) = &render.set {
+            history.add_origin(set, has_changed);
         }
         Ok(())
     }

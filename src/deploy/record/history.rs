@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::origin::Origin;
 use crate::api::{Outcome, Reason, RevisionStatus};
 use crate::deploy::{AdoptedKappApp, Options, change_set::Changes, hooks::HookState};
 use crate::error::{Failure, Result};
@@ -58,6 +59,15 @@ pub(crate) struct RevisionEntry {
     /// The `.Release.Revision` that a chart was rendered with, unless that was 1.
     #[serde(default, rename = "helmRevision", skip_serializing_if = "Option::is_none")]
     pub helm_revision: Option<u32>,
+    /// For a generated App, what has been rendered to these objects, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
+    /// Whether the revision has last become the latest because the AppSet went back.
+    #[serde(default, rename = "rollback", skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
+    /// Whether the AppSet keeps a revision that this one stands for.
+    #[serde(default, rename = "keptForSet", skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept_for_set: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,7 +125,7 @@ pub(crate) struct Run {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct History {
-    /// Oldest first.
+    /// The latest is last. That is by number, unless an AppSet has gone back to a revision.
     pub revisions: Vec<RevisionEntry>,
     /// The highest number ever given out.
     pub last: u32,
@@ -163,6 +173,10 @@ impl History {
         self.revisions.iter_mut().find(|entry| entry.number == number)
     }
 
+    pub(super) fn position(&self, number: u32) -> Option<usize> {
+        self.revisions.iter().position(|entry| entry.number == number)
+    }
+
     /// The revision that is deployed, or being deployed.
     pub(crate) fn deployed(&self) -> Option<&RevisionEntry> {
         self.get(self.run?.revision)
@@ -207,6 +221,9 @@ impl History {
             rejection: None,
             set_revision: None,
             helm_revision: None,
+            origins: Vec::new(),
+            is_rollback: false,
+            is_kept_for_set: false,
         });
         self.last
     }
@@ -247,12 +264,21 @@ impl History {
         Failure::new(Reason::RevisionNotFound, message)
     }
 
+    /// Whether a run of this revision, after that of the deployed one, is a rollback.
+    pub(crate) fn goes_back(&self, number: u32) -> bool {
+        let Some(deployed) = self.run.map(|run| run.revision).filter(|it| *it != number) else { return false };
+        match self.position(deployed).zip(self.position(number)) {
+            Some((from, to)) => to < from || self.revisions[to].is_rollback,
+            None => number < deployed,
+        }
+    }
+
     /// Starts a run of this revision, unless the current run is of this revision.
     pub(crate) fn begin(&mut self, revision: u32, now: Timestamp) -> Run {
         let operation = match self.run {
             Some(run) if run.revision == revision => return run,
             _ if !self.installed => Operation::Install,
-            Some(run) if run.revision > revision => Operation::Rollback,
+            _ if self.goes_back(revision) => Operation::Rollback,
             _ => Operation::Upgrade,
         };
         let id = now.as_millisecond().max(self.run.map_or(0, |run| run.id + 1));
@@ -272,18 +298,20 @@ impl History {
         self.installed |= self.run.is_some_and(|run| run.phase > Phase::Preparing);
     }
 
-    /// The revisions beyond the newest `keep`, except the deployed one and the last healthy one.
+    /// The revisions beyond the newest `keep`, except the deployed one, the last healthy one and those of the AppSet.
     pub(crate) fn beyond_limit(&self, keep: usize) -> Vec<(u32, u32)> {
         let healthy = self.revisions.iter().rfind(|entry| entry.outcome == Outcome::Healthy).map(|entry| entry.number);
         let needed = [healthy, self.run.map(|run| run.revision)];
-        let old = self.revisions.iter().rev().skip(keep);
+        let old = self.revisions.iter().rev().skip(keep).filter(|entry| !entry.is_kept_for_set);
         old.filter(|entry| !needed.contains(&Some(entry.number))).map(|entry| (entry.number, entry.parts)).collect()
     }
 
     pub(crate) fn status(&self) -> Vec<RevisionStatus> {
         let status =
             |RevisionEntry { number, source, time, outcome, .. }| RevisionStatus { number, source, time, outcome };
-        self.revisions.iter().cloned().map(status).collect()
+        let mut all: Vec<_> = self.revisions.iter().cloned().map(status).collect();
+        all.sort_by_key(|entry| entry.number);
+        all
     }
 }
 

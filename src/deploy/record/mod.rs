@@ -3,6 +3,7 @@
 pub(crate) mod history;
 pub(crate) mod holder;
 pub(crate) mod inventory;
+pub(crate) mod origin;
 pub(crate) mod seal;
 pub(crate) mod storage;
 

@@ -192,6 +192,15 @@ pub fn referenced_objects(spec: &Value) -> impl Iterator<Item = &str> {
     references(spec).filter_map(|entry| entry["secretRef"]["name"].as_str().or(entry["configMapRef"]["name"].as_str()))
 }
 
+/// The same objects in the order of their entries, each with its kind, and the key if only one is read.
+pub fn referenced_data(spec: &Value) -> Vec<(DataKind, String, Option<String>)> {
+    let object = |entry: &Value| match InputRef::data(entry)?.0.input {
+        Input::Data { kind, name, .. } => Some((kind, name, entry["key"].as_str().map(str::to_owned))),
+        _ => None,
+    };
+    references(spec).filter_map(object).collect()
+}
+
 fn references(spec: &Value) -> impl Iterator<Item = &Value> {
     reference_lists(spec).into_iter().filter_map(|pointer| spec.pointer(&pointer)?.as_array()).flatten()
 }

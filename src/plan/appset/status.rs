@@ -6,6 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::counts::{TargetCounts, TargetState};
 use super::rollout::RolloutState;
+use super::spread::Spread;
 use super::stale_apps::{StaleApp, StaleApps};
 use super::{Decision, Mode, cover, failure_pattern, observed::Observed, targets::TargetRow, targets::is_written_from};
 use crate::api::{
@@ -34,6 +35,9 @@ impl Report {
         }
         if let Some(revision) = revisions.wanted.number() {
             let (shown, stage) = match (revisions.mode, phase) {
+                (Mode::Pinned | Mode::RolledBack(_), _) if !Spread::of(&decision.rows, revision).is_whole() => {
+                    (RolloutPhase::RollingBack, None)
+                }
                 (Mode::Pinned, _) => (RolloutPhase::Pinned, None),
                 (Mode::RolledBack(_), _) => (RolloutPhase::RolledBack, None),
                 (_, RolloutState::Progressing(stage) | RolloutState::Unverified(stage)) => {
@@ -92,8 +96,11 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
     let (revision, name) = (revisions.wanted.number().unwrap_or_default(), |stage: &usize| observed.rules.name(*stage));
     if let Mode::RolledBack(bad) = revisions.mode {
         let cause = decision.state.history.entry(bad).map(|entry| entry.cause()).unwrap_or_default();
-        let lead = format!("revision {bad} failed, so revision {revision} is handed out again until something changes");
-        return ReconcileState::Failed(Failure::new(Reason::RolledBack, format!("{lead}; {summary}; {cause}")));
+        let spread = Spread::of(&decision.rows, revision);
+        let lead = format!("revision {bad} failed, and is not tried again until something changes");
+        let message = format!("{lead}; revision {revision} {}; {summary}; {cause}", spread.describe(true));
+        let reason = if spread.is_whole() { Reason::RolledBack } else { Reason::RollingBack };
+        return ReconcileState::Failed(Failure::new(reason, message));
     }
     let command = |token: &str| set_status::approval_command(Kind::AppSet, &observed.set.meta, token);
     let progress = match &decision.phase {
@@ -133,7 +140,10 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
         RolloutState::Unverified(stage) => {
             Some(format!("stays in stage {}, where no target could be verified", name(stage)))
         }
-        RolloutState::Complete => None,
+        RolloutState::Complete => {
+            let spread = revisions.wanted.number().map(|number| Spread::of(&decision.rows, number));
+            spread.filter(|spread| !spread.is_whole()).map(|spread| spread.describe(revisions.mode == Mode::Pinned))
+        }
     };
     let waiting = match (&observed.cluster_api, progress) {
         (Some(SyncState::Failed(failure)), _) => return ReconcileState::Failed(failure.clone()),

@@ -10,9 +10,10 @@ const PHASES = new Map([
   ["Soaking", "is soaking"],
   ["AwaitingApproval", "awaits approval"],
   ["Paused", "has halted"],
+  ["RollingBack", "is not back on every target yet"],
   ["RolledBack", "is back after a failure"],
   ["Pinned", "is pinned"],
-  ["Complete", "is everywhere"],
+  ["Complete", "has passed every stage"],
 ]);
 
 /** @param {AnySet} set */
@@ -29,10 +30,12 @@ export function counts(set) {
 }
 
 /** @param {AnySet} set */
-export function rollout({ rollout, stages = [] }) {
+export function rollout({ rollout, stages = [], targets, ready }) {
   if (!rollout) return [];
   const until = rollout.soakUntil ? ` until ${new Date(rollout.soakUntil).toLocaleTimeString()}` : "";
-  const phase = element("p", {}, `Revision ${rollout.revision} ${PHASES.get(rollout.phase) ?? rollout.phase}${until}`);
+  const isEverywhere = rollout.phase === "Complete" && ready === targets;
+  const words = isEverywhere ? "is everywhere" : PHASES.get(rollout.phase) ?? rollout.phase;
+  const phase = element("p", {}, `Revision ${rollout.revision} ${words}${until}`);
   const lines = stages.map(({ name, targets, ready, failed, unreachable }) =>
     element(
       "div",
@@ -42,7 +45,7 @@ export function rollout({ rollout, stages = [] }) {
       element("span", {}, `${ready}/${targets}`),
     )
   );
-  return [phase, ...(rollout.phase === "Complete" ? [] : lines)];
+  return [phase, ...(isEverywhere ? [] : lines)];
 }
 
 /** @param {{qualified: boolean, matches: (name: string) => boolean, worstFirst: boolean}} options */

@@ -171,6 +171,11 @@ impl<'a> Set<'a> {
             (member.template, member.generation, member.digest) = (revision.id.into(), revision.since, digest);
             (member.revision, member.newcomer) = (revision.revision.map(|(number, _)| number), newcomer);
             member.rollback = revision.is_rollback;
+            if let Some((summary, pins)) = target.summary.as_ref().ok().zip(pins).filter(|_| revision.is_rollback) {
+                let sources = summary.inputs.iter().filter(|it| matches!(it.input, pins::Input::Source(..)));
+                member.sources = sources.filter_map(|source| Some(pins.get(source)?.to_owned())).collect();
+                member.unpinned = summary.digest(None).ok();
+            }
             member.stage = self.stages().get(target.stage).map(|stage| stage.name.clone());
         };
         Generator::new(self, revision.template, cluster, &target.key).unpinned_app()?.finish(self, name, pins, complete)
