@@ -3,8 +3,9 @@
 //! An apply only shares the fields whose values were already right, and a shared field outlives its
 //! removal from the manifest. So adoption takes those fields from the earlier managers.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::field_set::{reassign, union};
 use super::managed_fields::{applied_by, is_applied_by, managers, subtract, unite};
 use crate::deploy::{owner, text};
 use crate::model::ObjectKey;
@@ -34,9 +35,7 @@ pub(crate) fn from_kapp(live: &Value, key: &ObjectKey, manager: &str) -> Option<
         set.remove("f:caBundle");
         set.values_mut().for_each(drop_bundles);
     }
-    let (kapps, others): (Vec<_>, Vec<_>) = managers(live).partition(|entry| is_kapp(entry));
-    let (newest, mut set) = (kapps.iter().max_by_key(|entry| entry["time"].as_str())?, json!({}));
-    kapps.iter().for_each(|entry| unite(&mut set, &entry["fieldsV1"]));
+    let mut set = union(managers(live).filter(|entry| is_kapp(entry)));
     for (_, parent, field) in KEPT_BY_KAPP.iter().filter(|(kind, ..)| kind.is_empty() || *kind == key.kind) {
         let parent = set.get_mut(format!("f:{parent}"));
         parent.and_then(Value::as_object_mut).map(|parent| parent.remove(&format!("f:{field}")));
@@ -45,12 +44,7 @@ pub(crate) fn from_kapp(live: &Value, key: &ObjectKey, manager: &str) -> Option<
     {
         drop_bundles(&mut set);
     }
-    let (ours, mut entries): (Vec<_>, Vec<_>) = others.into_iter().cloned().partition(|it| is_applied_by(it, manager));
-    ours.iter().for_each(|entry| unite(&mut set, &entry["fieldsV1"]));
-    entries.push(json!({
-        "manager": manager, "operation": "Apply", "apiVersion": newest["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": set,
-    }));
-    Some(entries)
+    reassign(live, is_kapp, &set, manager)
 }
 
 /// These managers' fields came from a manifest too, so ours replaces all of it, as another `kubectl apply` would.

@@ -46,14 +46,24 @@ pub(crate) fn narrow(set: &Value, manifest: &Value) -> Value {
     set.as_object().into_iter().flatten().filter_map(part).collect::<Map<_, _>>().into()
 }
 
-/// Adds `set` to what `manager` has applied, in `entries`, which are the `managedFields` of `live`.
-pub(super) fn assign(entries: &mut Vec<Value>, live: &Value, manager: &str, set: &Value) {
+/// Adds `set` to what `manager` has applied among these `managedFields`. If it has applied nothing yet, its new entry
+/// has `api_version`.
+pub(super) fn assign(entries: &mut Vec<Value>, manager: &str, set: &Value, api_version: &Value) {
     match entries.iter_mut().find(|entry| is_applied_by(entry, manager)) {
         Some(entry) => unite(&mut entry["fieldsV1"], set),
         None => entries.push(json!({
-            "manager": manager, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": set,
+            "manager": manager, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": set,
         })),
     }
+}
+
+/// The `managedFields` of `live` without the entries that are `from`, and with `set` [assigned](assign) to `manager`.
+/// `None` if no entry is `from`.
+pub(crate) fn reassign(live: &Value, from: impl Fn(&Value) -> bool, set: &Value, manager: &str) -> Option<Vec<Value>> {
+    let newest = managers(live).filter(|entry| from(entry)).max_by_key(|entry| entry["time"].as_str())?;
+    let mut entries = managers(live).filter(|entry| !from(entry)).cloned().collect();
+    assign(&mut entries, manager, set, &newest["apiVersion"]);
+    Some(entries)
 }
 
 /// Removes what a set's key names within `value`.

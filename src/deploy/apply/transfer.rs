@@ -121,7 +121,7 @@ impl Applier<'_> {
         unite(&mut taken, &tracking);
         for (manager, set) in [(manager.as_str(), taken), (duplicates::MANAGER, left)] {
             if !is_leaf(&set) {
-                field_set::assign(&mut entries, live, manager, &set);
+                field_set::assign(&mut entries, manager, &set, &live["apiVersion"]);
             }
         }
         // An empty list would mean "no change".

@@ -5,8 +5,9 @@
 
 use serde_json::{Value, json};
 
-use crate::deploy::managed_fields::{is_applied_by, managers, metadata_holders, unite};
-use crate::deploy::{apply::field_set::narrow, owner, text};
+use crate::deploy::apply::field_set::{narrow, reassign};
+use crate::deploy::managed_fields::{applied_by, is_applied_by, managers, metadata_holders, unite};
+use crate::deploy::{owner, text};
 use crate::plan::helm_release::NAME_ANNOTATION;
 
 pub(super) const HELM: &str = "helm";
@@ -20,37 +21,18 @@ fn is_helms(entry: &Value, live: &Value) -> bool {
         && ([HELM, "helm-controller"].contains(&manager) || markers.iter().any(|marker| marker["manager"] == manager))
 }
 
-/// The `managedFields` without the entries that are `from`, and with `set` among what `to` has applied.
-fn moved(live: &Value, from: impl Fn(&Value) -> bool, mut set: Value, to: &str) -> Option<Vec<Value>> {
-    let mut version = &managers(live).filter(|entry| from(entry)).max_by_key(|it| it["time"].as_str())?["apiVersion"];
-    let mut entries = Vec::new();
-    for entry in managers(live).filter(|entry| !from(entry)) {
-        if is_applied_by(entry, to) {
-            unite(&mut set, &entry["fieldsV1"]);
-            version = &entry["apiVersion"];
-        } else {
-            entries.push(entry.clone());
-        }
-    }
-    entries.push(
-        json!({"manager": to, "operation": "Apply", "apiVersion": version, "fieldsType": "FieldsV1", "fieldsV1": set}),
-    );
-    Some(entries)
-}
-
 /// The `managedFields` under which `manager` has applied what Helm wrote from `manifests`, if Helm holds anything.
 pub(super) fn from_helm(live: &Value, manifests: &[Value], manager: &str) -> Option<Vec<Value>> {
     let mut set = json!({});
     for entry in managers(live).filter(|entry| is_helms(entry, live)) {
         manifests.iter().for_each(|manifest| unite(&mut set, &narrow(&entry["fieldsV1"], manifest)));
     }
-    moved(live, |entry| is_helms(entry, live), set, manager)
+    reassign(live, |entry| is_helms(entry, live), &set, manager)
 }
 
 /// The `managedFields` under which `to` has applied what `from` has, if `from` has applied anything.
 pub(super) fn renamed(live: &Value, from: &str, to: &str) -> Option<Vec<Value>> {
-    let set = managers(live).find(|entry| is_applied_by(entry, from))?["fieldsV1"].clone();
-    moved(live, |entry| is_applied_by(entry, from), set, to)
+    reassign(live, |entry| is_applied_by(entry, from), &applied_by(live, from)?["fieldsV1"], to)
 }
 
 #[cfg(test)]
