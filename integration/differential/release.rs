@@ -1,13 +1,12 @@
 //! One chart, as a Helm release on one cluster and as an App on another, in namespaces of the same name.
 
-use std::{cell::RefCell, env, fs, path::PathBuf, process::Command};
+use std::{cell::RefCell, fs, path::PathBuf, process::Command};
 
-use hubcap::testing::sandbox::{search_path, tools_folder};
 use serde_json::{Value, json};
 
 use super::hook_outcomes::end_running_hooks;
 use crate::fetch::servers::command;
-use crate::harness::{GitRepo, Test, condition, text, until};
+use crate::harness::{GitRepo, Test, condition, helm_program, text, until};
 
 const NAME: &str = "web";
 /// The user that Helm runs as, so that the audit log tells its requests apart.
@@ -43,11 +42,7 @@ pub struct Release {
 impl Release {
     /// `major` is the version of Helm that both sides run.
     pub fn new(major: u8, values: &Value) -> Self {
-        let t = Test::prepare();
-        let folder = tools_folder().join(if major == 4 { "helm4/bin" } else { "template/bin" });
-        let rest = search_path();
-        t.controller.env("PATH", env::join_paths([folder.clone()].into_iter().chain(env::split_paths(&rest))).unwrap());
-        t.controller.start();
+        let t = Test::with_helm(major);
         for cluster in [&t.target, &t.other] {
             cluster.present("ServiceAccount", "default");
             cluster.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: earlier}, data: {found: 'yes'}}");
@@ -58,7 +53,7 @@ impl Release {
             t,
             repo: GitRepo::serve(),
             commit: RefCell::default(),
-            helm: folder.join("helm"),
+            helm: helm_program(major),
             values: values.clone(),
         }
     }

@@ -2,12 +2,12 @@
 
 use std::{fs, path::PathBuf};
 
-use hubcap::testing::sandbox::tools_folder;
 use serde_json::{Value, json};
 
 use crate::cli::user::User;
+use crate::deploy::objects::widget_crd;
 use crate::fetch::servers::command;
-use crate::harness::{Document, Kube, Test, dedent, items, text};
+use crate::harness::{Document, Kube, Test, dedent, helm_program, items, text};
 
 /// Each hook is a ConfigMap that is named after its event, and holds the revision that it was rendered for.
 const TEMPLATES: &str = r#"
@@ -56,18 +56,6 @@ const TEMPLATES: &str = r#"
     {{- end }}
     "#;
 
-/// The CRD is there to show that `crds/` stays out of the release.
-const CRD: &str = "
-    apiVersion: apiextensions.k8s.io/v1
-    kind: CustomResourceDefinition
-    metadata: {name: things.$ID.example.com}
-    spec:
-      group: $ID.example.com
-      names: {kind: Thing, plural: things}
-      scope: Namespaced
-      versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
-    ";
-
 fn files() -> [(&'static str, String); 3] {
     [
         ("Chart.yaml", "{apiVersion: v2, name: demo, version: 1.0.0, appVersion: 2.5}".into()),
@@ -83,8 +71,9 @@ pub fn spec(values: impl Document, step: impl Document) -> Value {
     json!({"fetch": [{"inline": {"paths": paths}}], "template": template, "values": values.parse_one("$ID"), "wait": false})
 }
 
+/// The CRD is there to show that `crds/` stays out of the release.
 pub fn with_crd(mut spec: Value) -> Value {
-    spec["fetch"][0]["inline"]["paths"]["crds/things.yaml"] = dedent(CRD).into();
+    spec["fetch"][0]["inline"]["paths"]["crds/widgets.yaml"] = widget_crd().to_string().into();
     spec
 }
 
@@ -127,7 +116,7 @@ impl Helm {
         files().into_iter().for_each(|(name, content)| fs::write(folder.join("chart").join(name), content).unwrap());
         fs::write(folder.join("kubeconfig"), target.cluster.admin_kubeconfig(Some(&target.namespace)).to_string())
             .unwrap();
-        Self { program: if major == 4 { tools_folder().join("helm4/bin/helm") } else { "helm".into() }, folder }
+        Self { program: helm_program(major), folder }
     }
 
     /// Helm 4 under another name, which is then its field manager.

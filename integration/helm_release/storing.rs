@@ -24,7 +24,7 @@ fn helms_commands_stay_true_through_upgrades_failures_and_rollbacks() {
         assert_eq!(helm.json("get values web"), json!({"value": "first", "set": {"a": [7]}}));
         assert_eq!(helm.json("get values web --all")["image"], "web:1");
         let manifest = helm.run("get manifest web");
-        assert!(manifest.contains("first") && !manifest.contains("hook") && !manifest.contains("Thing"), "{manifest}");
+        assert!(manifest.contains("first") && !manifest.contains("hook") && !manifest.contains("Widget"), "{manifest}");
         assert!(helm.run("get hooks web").contains("pre-rollback"));
     }
 

@@ -27,8 +27,6 @@ pub struct RemovalPreview {
     pub hold: Option<String>,
     /// The error that keeps `clusters` from being complete.
     pub incomplete: Option<String>,
-    /// Whether the removal counts towards the limit of an AppDefinition that the files change.
-    pub is_redefined: bool,
 }
 
 impl Standalone {
@@ -67,14 +65,17 @@ impl Standalone {
                 ..RemovalPreview::default()
             });
             let is_relevant = !preview.clusters.is_empty() || preview.incomplete.is_some();
+            // Such a removal counts towards the limit of an AppDefinition that the files change.
             let is_redefined = resource.is_redefined && preview.hold.is_none() && !preview.clusters.is_empty();
-            is_relevant.then(|| RemovalPreview { resource: resource.written.clone(), is_redefined, ..preview })
+            let kind = is_redefined.then(|| resource.written["kind"].to_string());
+            is_relevant.then(|| (RemovalPreview { resource: resource.written.clone(), ..preview }, kind))
         });
-        let mut previews: Vec<_> = join_all(previews).await.into_iter().flatten().collect();
-        let instances = previews.iter().filter(|it| it.is_redefined).map(|it| it.resource["kind"].to_string());
-        let holds = Losses::holds_of_instances(instances.collect(), Timestamp::now());
-        for preview in previews.iter_mut().filter(|preview| preview.is_redefined) {
-            preview.hold = holds.get(&preview.resource["kind"].to_string()).map(|(_, why)| why.clone());
+        let (mut previews, kinds): (Vec<_>, Vec<_>) = join_all(previews).await.into_iter().flatten().unzip();
+        let holds = Losses::holds_of_instances(kinds.iter().flatten().collect(), Timestamp::now());
+        for (preview, kind) in previews.iter_mut().zip(&kinds) {
+            if let Some((_, why)) = kind.as_ref().and_then(|kind| holds.get(&kind)) {
+                preview.hold = Some(why.clone());
+            }
         }
         Ok(previews)
     }

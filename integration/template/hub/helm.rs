@@ -1,9 +1,6 @@
 //! Charts that ask about their cluster, with Helm 3 and Helm 4.
 
-use std::env;
-
 use http::Method;
-use hubcap::testing::sandbox::{search_path, tools_folder};
 use serde_json::{Value, json};
 
 use super::{chart, decoded};
@@ -12,19 +9,8 @@ use crate::{
     template::helm::helm_2_chart,
 };
 
-fn with_helm(major: u8) -> Test {
-    let t = Test::prepare();
-    if major == 4 {
-        let folders =
-            [tools_folder().join("helm4/bin")].into_iter().chain(env::split_paths(&search_path()).collect::<Vec<_>>());
-        t.controller.env("PATH", env::join_paths(folders).unwrap());
-    }
-    t.controller.start();
-    t
-}
-
 fn sees_its_target(major: u8) {
-    let t = with_helm(major);
+    let t = Test::with_helm(major);
     t.target.apply("{apiVersion: v1, kind: Secret, metadata: {name: there, labels: {a: b}}, stringData: {a: found}}");
     let probe = r#"
         apiVersion: v1
