@@ -1,9 +1,12 @@
 //! What helm's commands show of an App with `storeRelease`.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::fixture::{Helm, deploy, release_secrets, spec, values, with_crd};
-use crate::harness::{Test, items, text};
+use crate::deploy::checks::owner_count;
+use crate::harness::{Test, config_map, items, text};
 
 #[test]
 fn helms_commands_stay_true_through_upgrades_failures_and_rollbacks() {
@@ -73,22 +76,63 @@ fn a_release_too_large_for_a_secret_changes_nothing() {
     assert!(t.target.writes().is_empty());
 }
 
+/// Waits until the App reports the conflict, and returns the hub's writes since the first `seen` that are no bookkeeping.
+#[track_caller]
+fn written_until_conflict(t: &Test, app: &str, seen: usize) -> BTreeSet<String> {
+    assert!(t.reason(app, "OwnershipConflict").contains("no hook has run"));
+    t.hub.reconciled("App", app);
+    t.target
+        .writes()
+        .into_iter()
+        .skip(seen)
+        .map(|write| write.name)
+        .filter(|name| !name.starts_with("hubcap-"))
+        .collect()
+}
+
 #[test]
-fn a_renamed_app_keeps_the_release() {
+fn a_renamed_app_keeps_the_release_and_runs_its_hooks_once_the_old_app_has_gone() {
     let t = Test::start();
     let helm = Helm::new(&t, &t.target, 3);
     deploy(&t, "{}", "storeRelease: true");
     let uid = t.target.get("Deployment", "web")["metadata"]["uid"].take();
     t.app("renamed", spec("{}", "name: web"));
-    t.target.present("Secret", "sh.helm.release.v1.web.v2");
+    t.reason("renamed", "OwnershipConflict");
     t.uninstall("web");
+    t.hub.synced("App", "renamed");
     t.ready("renamed");
     assert_eq!(t.target.get("Deployment", "web")["metadata"]["uid"], uid);
+    assert_eq!(values(&t.target, ["pre-install", "pre-upgrade"]), ["1", "2"]);
     assert_eq!(helm.history(), "1 superseded, 2 deployed");
+}
 
-    // An App that names the release by mistake leaves it as it was.
-    t.app("mistaken", spec("value: other", "name: web"));
-    t.reason("mistaken", "OwnershipConflict");
-    t.uninstall("mistaken");
-    assert_eq!(helm.history(), "1 superseded, 2 deployed");
+#[test]
+fn an_app_that_names_the_release_of_another_app_runs_no_hook_and_only_claims_its_objects() {
+    for step in ["storeRelease: true", "{}"] {
+        let t = Test::start();
+        deploy(&t, "value: theirs", step);
+        let (release, claimed) = (release_secrets(&t.target), BTreeSet::from(["main".into(), "web".into()]));
+        let owners = || owner_count(&t.target.get("ConfigMap", "main"));
+
+        // The mistake is in the App's first revision.
+        let seen = t.target.writes().len();
+        t.app("mistaken", spec("value: ours", "name: web"));
+        assert_eq!((written_until_conflict(&t, "mistaken", seen), owners()), (claimed.clone(), 2));
+
+        // The corrected App is still to be installed, and gives up its claims.
+        let mut own = spec("{}", "{}");
+        own["fetch"][0]["inline"]["paths"]["templates/all.yaml"] =
+            format!("{:#}", config_map("own", "{{ .Release.IsInstall }}")).into();
+        t.app("mistaken", own);
+        t.ready("mistaken");
+        assert_eq!((values(&t.target, ["own"]), owners()), (["true".to_owned()], 1));
+
+        // The mistake is in a later revision.
+        let seen = t.target.writes().len();
+        t.app("mistaken", spec("value: ours", "name: web"));
+        assert_eq!((written_until_conflict(&t, "mistaken", seen), owners()), (claimed, 2));
+        t.uninstall("mistaken");
+        assert_eq!((values(&t.target, ["main", "pre-upgrade"]), owners()), (["theirs", "-"].map(String::from), 1));
+        assert_eq!(release_secrets(&t.target), release);
+    }
 }

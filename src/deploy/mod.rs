@@ -23,6 +23,7 @@ mod lost_record;
 mod object_set;
 mod options;
 mod order;
+mod other_owners;
 mod owner;
 mod phases;
 mod prune;

@@ -97,6 +97,9 @@ pub(super) struct OwnerAnnotation {
     /// The owner wants the object, but another owner holds it with other content.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub claim: bool,
+    /// For a claim, the Helm release that the owner is to take over with the object.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub release: String,
     /// The object existed before, and is a Namespace or holds more than the owner renders.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,

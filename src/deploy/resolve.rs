@@ -12,7 +12,8 @@ use super::revision::{ObjectSummary, served_versions, summarize};
 use super::{AdoptedKappApp, DeployTarget, Record, Revision, SealingKey, kapp::config::ObjectRules, kapp::versions};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::model::{ApiResource, CRD, ObjectKey};
+use crate::model::{ApiResource, CRD, ObjectKey, ObjectRef};
+use crate::plan::helm_release::ReleaseId;
 use crate::redaction::SecretFields;
 use crate::util::{Digest, Packed};
 
@@ -44,6 +45,15 @@ impl Planned {
 
     pub(super) fn is(&self, group_kind: (&str, &str)) -> bool {
         self.key.group_kind() == group_kind
+    }
+
+    pub(super) fn object_ref(&self) -> ObjectRef {
+        ObjectRef { key: self.key.clone(), api_version: self.summary().api_version.clone() }
+    }
+
+    /// The Helm release that the revision takes over or stores.
+    pub(super) fn release(&self) -> Option<&ReleaseId> {
+        self.revision.contents.release.as_ref().map(|release| release.id())
     }
 
     /// The position in the revision.

@@ -72,7 +72,7 @@ impl Uninstall {
         }
         // An App that has named another App's release by mistake has applied none of the objects that it wants.
         if record.history.helm.releases().count() > 0 && is_taken_over(&target, &wanted, &redeployed).await? {
-            Box::pin(helm_release::leave_to_other_app(&target, &mut record)).await?;
+            Box::pin(helm_release::leave_to_other_app(&target, &mut record, &wanted)).await?;
         }
         let cause = if moved { PruneCause::Move } else { PruneCause::Uninstall };
         let (all_hooks, run) = (deployed_hooks(&target, &record, same).await?, run_id(&record));

@@ -219,7 +219,7 @@ impl<'a> Applier<'a> {
         }
         if self.policy(live).if_absent {
             // An object that was there before is not ours to delete, so it is claimed only to stop another owner.
-            let claimed = if mine.is_none() && !others.is_empty() { self.claim(live, mine).await } else { Ok(()) };
+            let claimed = if mine.is_none() && !others.is_empty() { self.claim(live).await } else { Ok(()) };
             return Ok(claimed.map(|()| Written::Left(live.clone())));
         }
         if let Some(mine) = mine.as_ref().filter(|mine| mine.member != target.member() && mine.content != *content)
@@ -275,30 +275,57 @@ impl<'a> Applier<'a> {
         };
         match others.iter().find(|(key, other)| !other.claim && other.content != *content && contests(key)) {
             Some((key, conflicting_owner)) => {
-                if let Err(error) = self.claim(live, mine).await {
+                if let Err(error) = self.claim(live).await {
                     return Ok(Err(error));
                 }
-                let message = format!(
-                    "{}: {} holds it with other content; make the two the same or remove it from one \
-                     (if that owner no longer exists, remove the annotation {key})",
-                    self.planned.key, conflicting_owner.owner
-                );
-                Err(Failure::new(Reason::OwnershipConflict, message).into())
+                Err(self.conflict_with(key, conflicting_owner).into())
             }
             None => Ok(self.send(&desired, true).await.map(Written::Ours)),
         }
     }
 
-    /// Annotates the object without touching its content, so that its owner hands it over instead of deleting it.
-    async fn claim(&self, live: &Value, mine: Option<OwnerAnnotation>) -> Result<(), ApiError> {
-        let secrets = mine.as_ref().map_or_else(|| SecretFields::of(live), |mine| mine.secrets.clone());
-        let annotation = OwnerAnnotation { claim: true, secrets, ..self.annotation(Some(live)) };
-        if mine.as_ref() != Some(&annotation) {
-            let mut patch = json!({"metadata": preconditions(live)});
-            self.target.owner.annotate(&mut patch, &annotation);
-            self.merge(&patch).await?;
+    /// For an object that this owner has not applied, the conflict that [`Self::update_shared`] would end in.
+    pub(super) async fn predict_conflict(&self, live: &Value) -> Result<Option<Failure>> {
+        let (others, content) = (self.target.owner.others_on(live), &self.planned.summary().content);
+        let holder = others.iter().find(|(_, other)| !other.claim && other.content != *content);
+        let Some((key, holder)) = holder.filter(|_| !self.policy(live).if_absent) else { return Ok(None) };
+        // A change of the object's status must not hide the conflict.
+        let mut desired = self.desired(Some(live));
+        desired["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
+        let Err(error) = self.apply("force=false&dryRun=All", &desired).await else { return Ok(None) };
+        if !error.is_field_conflict() && !error.is_immutable() {
+            let error = self.classify(&error, Some(live));
+            return if error.failure.is_outage() { Err(error) } else { Ok(None) };
         }
-        Ok(())
+        let is_same = self.differences(live).await.is_ok_and(|differences| differences.is_empty());
+        Ok((!is_same).then(|| self.conflict_with(key, holder)))
+    }
+
+    /// `key` is that of the `other` owner's annotation.
+    fn conflict_with(&self, key: &str, other: &OwnerAnnotation) -> Failure {
+        let message = format!(
+            "{}: {} holds it with other content; make the two the same or remove it from one \
+             (if that owner no longer exists, remove the annotation {key})",
+            self.planned.key, other.owner
+        );
+        Failure::new(Reason::OwnershipConflict, message)
+    }
+
+    /// Annotates the object without touching its content, so that its owner hands it over instead of deleting it.
+    async fn claim(&self, live: &Value) -> Result<(), ApiError> {
+        let Some(patch) = self.claim_patch(live) else { return Ok(()) };
+        self.merge(&patch).await.map(drop)
+    }
+
+    /// The patch of [`Self::claim`], unless `live` has that claim.
+    pub(super) fn claim_patch(&self, live: &Value) -> Option<Value> {
+        let mine = self.target.owner.annotation_on(live);
+        let secrets = mine.as_ref().map_or_else(|| SecretFields::of(live), |mine| mine.secrets.clone());
+        let release = self.planned.release().map(|id| id.key()).unwrap_or_default();
+        let annotation = OwnerAnnotation { claim: true, release, secrets, ..self.annotation(Some(live)) };
+        let mut patch = claim::patch_of(live, None);
+        self.target.owner.annotate(&mut patch, &annotation);
+        (mine != Some(annotation)).then_some(patch)
     }
 
     async fn adopt(&self, mut applied: Value) -> Result<Value, ApiError> {

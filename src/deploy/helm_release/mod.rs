@@ -57,6 +57,10 @@ impl RenderedRelease {
         let [chart, config] = [chart, config].map(|value| Packed::of(&value));
         Self { id, stored: Some(StoredChart { chart, config }), takes_over }
     }
+
+    pub(super) fn id(&self) -> &ReleaseId {
+        &self.id
+    }
 }
 
 /// The name by which a release's Secrets refer to the App's record.

@@ -1,13 +1,14 @@
 //! Keeping a stored release true: each run of the App is one revision, whose status follows the run.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use super::secrets::{self, StoredRevision};
 use super::{document::Document, writer};
 use crate::api::Reason;
 use crate::deploy::record::history::{Operation, Phase, Run};
-use crate::deploy::{DeployPlan, DeployTarget, Record, Revision};
+use crate::deploy::{DeployPlan, DeployTarget, Record, Revision, join_limited, prune::action::find};
 use crate::error::Result;
+use crate::model::ObjectRef;
 use crate::plan::helm_release::{self, Change, KnownRelease, ReleaseId, Status};
 use crate::util::truncate_middle;
 
@@ -114,15 +115,28 @@ async fn write(
     Ok(())
 }
 
-/// For an App whose objects go on running under another App: gives up each release that another App has written too.
-pub(crate) async fn leave_to_other_app(target: &DeployTarget, record: &mut Record) -> Result<()> {
+/// For an App whose `objects` go on running under another App: gives up each release that another App has written too,
+/// or has claimed with one of those objects.
+pub(crate) async fn leave_to_other_app(
+    target: &DeployTarget,
+    record: &mut Record,
+    objects: &[ObjectRef],
+) -> Result<()> {
+    let mut claimed = HashSet::new();
+    for found in join_limited(objects.iter().map(|object| find(target, object)).collect()).await {
+        let Some(found) = found? else { continue };
+        claimed.extend(target.owner.others_on(&found.live).into_iter().map(|(_, other)| other.release));
+    }
     for id in Vec::from_iter(record.history.helm.releases().cloned()) {
         let secrets = match secrets::list(&target.api, &id).await {
             Err(failure) if failure.reason == Reason::Forbidden => continue,
             listed => listed?,
         };
-        let Some(withdrawn) = helm_release::withdrawn(&secrets, &writer(target)) else { continue };
-        for secret in withdrawn {
+        let withdrawn = helm_release::withdrawn(&secrets, &writer(target));
+        if withdrawn.is_none() && !claimed.contains(&id.key()) {
+            continue;
+        }
+        for secret in withdrawn.unwrap_or_default() {
             StoredRevision { target, id: &id, version: secret.version }.delete(&secret.uid).await?;
         }
         record.history.helm.release.take_if(|known| known.id == id);

@@ -19,7 +19,6 @@ use super::health::{Check, Health};
 use super::{DeployTarget, Options, Planned, Record, StepResult, object_set::Turn, record::history::Run};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::model::ObjectRef;
 use crate::util::{Backoff, earliest};
 
 /// How long after a failure a hook is checked, or run, again.
@@ -297,9 +296,8 @@ impl Hooks {
         }
 
         record.verify(target).await?;
-        let (key, api_version) = (task.planned.key.clone(), task.planned.summary().api_version.clone());
-        let mut must_save = is_retry || !record.inventory.0.contains_key(&key);
-        record.inventory.add([ObjectRef { key, api_version }]);
+        let mut must_save = is_retry || !record.inventory.0.contains_key(&task.planned.key);
+        record.inventory.add([task.planned.object_ref()]);
         if is_retry {
             task.set_state(record, HookState::Pending);
         }

@@ -1,11 +1,11 @@
-//! Holds a revision back before any of it is written. The deployed revision stays active meanwhile.
+//! Holds a revision back before any of it is applied. The deployed revision stays active meanwhile.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::Installation;
-use crate::api::PendingRemoval;
+use crate::api::{PendingRemoval, Reason};
 use crate::deploy::crd_check::{self, CrdCheck};
 use crate::deploy::{CRD, DeployPlan, DeployTarget, Options, Revision, apply::crd::is_approved};
 use crate::error::{Failure, Result};
@@ -24,7 +24,7 @@ pub(super) struct HeldRevision {
 }
 
 enum Cause {
-    /// The revision would overwrite a kept Secret, or must leave its Helm release alone.
+    /// The revision would overwrite a kept Secret, must leave its Helm release alone, or has another App's objects.
     Refused(Failure),
     /// The revision's CRDs would drop what stored resources use, and wait for approval.
     Crds(Vec<HeldCrd>, Backoff),
@@ -40,6 +40,11 @@ impl HeldRevision {
             Cause::Refused(failure) => Some(failure.clone()),
             Cause::Crds(..) => None,
         }
+    }
+
+    /// Whether the revision has claimed objects that another App holds.
+    pub(super) fn has_claims(&self) -> bool {
+        matches!(&self.cause, Cause::Refused(failure) if failure.reason == Reason::OwnershipConflict)
     }
 
     fn crds(&self) -> Option<&[HeldCrd]> {

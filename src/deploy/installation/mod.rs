@@ -16,7 +16,7 @@ use super::record::history::{History, Rejection, Run};
 use super::uninstall::{POST_DELETE, PRE_DELETE};
 use super::{AdoptedKappApp, DeployPlan, DeployTarget, Options, Record, Revision, StepResult, hooks, secret_overwrite};
 use super::{helm_release, kapp::takeover, phases::ActiveDeploy, record::storage};
-use super::{hooks::Hooks, lost_record};
+use super::{hooks::Hooks, lost_record, other_owners};
 use crate::api::{GoDuration, Outcome, Reason};
 use crate::cluster::{Inbox, Session};
 use crate::error::{Failure, Result};
@@ -199,8 +199,10 @@ impl Installation {
                         continue;
                     }
                     let Some(failure) = self.activate(number, revision, options).await? else { break };
-                    // An automatic rollback has no healthy revision to stay at.
-                    if deployed.is_none() || self.record.history.rejected(options).is_some() {
+                    // An automatic rollback has no healthy revision to stay at. A conflict is reported with the
+                    // App's objects even in a first deploy, since a rename waits for that.
+                    let is_conflict = failure.reason == Reason::OwnershipConflict;
+                    if (deployed.is_none() && !is_conflict) || self.record.history.rejected(options).is_some() {
                         return Err(failure);
                     }
                     self.held = Some(HeldRevision::refused(number, failure));
@@ -247,6 +249,9 @@ impl Installation {
             match Box::pin(secret_overwrite::check_kept(target, &plan, record, options)).await {
                 Err(failure) if !failure.is_outage() => return Ok(Some(failure)),
                 checked => checked?,
+            }
+            if let Some(conflict) = Box::pin(other_owners::check(target, record, &plan, options)).await? {
+                return Ok(Some(conflict));
             }
             if let Some(refusal) = helm_release::begin(target, record, number, &plan).await? {
                 return Ok(Some(refusal));
@@ -342,6 +347,8 @@ impl Installation {
         let may_prune = applied && (!may_roll_back || entry.outcome == Outcome::Healthy) && !history.is_unproven();
         let is_conflict = matches!(&result, StepResult::Failed(it) if it.reason == Reason::OwnershipConflict);
         let pruned = match &mut self.active {
+            // A prune would take back the claims of the revision that is held.
+            _ if self.held.as_ref().is_some_and(HeldRevision::has_claims) => StepResult::Done,
             Some(active) if may_prune && active.objects.is_applied() => {
                 timed(active.prune(&self.target, options, &mut self.record, &self.kept_inbox).await?)
             }

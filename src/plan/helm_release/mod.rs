@@ -27,6 +27,11 @@ pub struct ReleaseId {
 }
 
 impl ReleaseId {
+    /// The namespace of the release's Secrets and its name, which together identify it on a cluster.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.storage, self.name)
+    }
+
     /// Whether `object` has the annotations by which Helm tells this release's objects.
     pub fn has_marked(&self, object: &Value) -> bool {
         object.annotation(NAME_ANNOTATION) == Some(&self.name)
