@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::samples::{Running, USER, chart, resource, secret};
 use crate::{
     cli::user::{CommandOutput, User},
-    deploy::objects::{claim, with, workload},
+    deploy::objects::{annotated, claim, with, workload},
     harness::{Document, Proxy, Test, config_map, items, text},
 };
 
@@ -280,4 +280,29 @@ fn a_stateful_set_that_would_be_pruned_is_shown_with_what_happens_to_its_claims(
         t.ready("db");
         user.run("diff -f app.yaml").exits(1).says(&["delete StatefulSet", shown]).omits(&[omitted]);
     }
+}
+
+#[test]
+fn a_move_is_predicted_by_the_rules_of_a_move_and_with_the_new_delete_data() {
+    let t = Test::start();
+    let (user, new) = (User::of(&t), t.target.create_namespace("$ID-new"));
+    let app = |namespace: &str, delete_data: bool| {
+        let marked = annotated(config_map("marked", "1"), "argocd.argoproj.io/sync-options", "Prune=false");
+        let cluster = json!({"kubeconfigSecretRef": {"name": "target"}, "namespace": namespace});
+        let spec = json!({"cluster": cluster, "wait": false, "deleteData": delete_data});
+        resource("App", "web", [config_map("plain", "1"), marked, claim("data")], spec)
+    };
+    t.hub.apply(app(&t.id, false));
+    t.ready("web");
+    let moved = app(&new.namespace, true);
+    user.write("app.yaml", &moved);
+    let mut leaving = changes(&user.run("diff -f app.yaml -o json").exits(1));
+    leaving.retain(|change| !change.contains("create"));
+    leaving.sort();
+    assert_eq!(leaving, ["target: delete data", "target: delete plain", "target: orphan marked"]);
+
+    t.hub.apply(moved);
+    t.target.gone("ConfigMap", "plain");
+    t.target.gone("PersistentVolumeClaim", "data");
+    t.target.wait("ConfigMap", "marked", |found| found["metadata"]["labels"]["hubcap.dev/managed"].is_null());
 }

@@ -225,10 +225,20 @@ impl DryRun {
         Ok(kept.map(|(planned, _)| planned.key).collect())
     }
 
-    pub async fn uninstall(mut self) -> Result<DryRunResult> {
+    pub async fn uninstall(self) -> Result<DryRunResult> {
+        self.remove_all(PruneCause::Uninstall).await
+    }
+
+    /// The uninstall of a location that the App moves from. `delete_data` is that of the App as it will be, if known.
+    pub async fn uninstall_after_move(mut self, delete_data: Option<bool>) -> Result<DryRunResult> {
+        self.target.delete_data = delete_data.unwrap_or(self.target.delete_data);
+        self.remove_all(PruneCause::Move).await
+    }
+
+    async fn remove_all(mut self, cause: PruneCause) -> Result<DryRunResult> {
         let mut prediction = DryRunResult::default();
         prediction.add_hooks(uninstall::predict_hooks(&self.target, &self.record).await?);
-        self.prune(PruneCause::Uninstall, self.record.inventory.refs(|_, _| true), &mut prediction).await?;
+        self.prune(cause, self.record.inventory.refs(|_, _| true), &mut prediction).await?;
         Ok(prediction)
     }
 

@@ -42,6 +42,8 @@ pub(super) struct HubState {
     /// The sealing keys that may be the hub's.
     pub keys: Vec<Arc<SealingKey>>,
     pub desired_locations: Mutex<Vec<Location>>,
+    /// The Apps that the resource would have, by name, each with its `deleteData`.
+    pub desired_apps: Mutex<HashMap<String, bool>>,
     /// The objects that would be rendered, by cluster identity. An App does not prune what its sibling renders.
     pub desired_objects: Mutex<HashSet<(String, ObjectKey)>>,
     pub losses: Mutex<Losses>,
@@ -133,6 +135,7 @@ impl ClusterDiff<'_> {
         let (state, mut diff) = (self.state, TargetDiff { target, ..TargetDiff::default() });
         state.losses.lock().add_target(!self.existing.is_empty());
         state.desired_locations.lock().push(location.clone());
+        state.desired_apps.lock().insert(valid.app.meta.name.clone(), valid.spec.delete_data);
         let old = self.existing.iter().find(|old| old.is(&diff.target, Some(location)));
         match old {
             Some(old) => Arc::get_mut(&mut valid.app).expect("not shared yet").meta.uid.clone_from(&old.app.meta.uid),
@@ -200,7 +203,16 @@ impl ClusterDiff<'_> {
             return TargetDiff { notes: vec![format!("{why}, so its objects stay")], ..diff };
         }
         state.losses.lock().add_removal(app, self.selected.cluster.name());
-        match async { self.open(app, location).await?.0.uninstall().await }.await {
+        let delete_data = state.desired_apps.lock().get(&app.meta.name).copied();
+        let predict = async {
+            let (dry_run, _) = self.open(app, location).await?;
+            // The files delete no standalone App, so such an App can only move.
+            match delete_data.is_some() || app.member.is_none() {
+                true => dry_run.uninstall_after_move(delete_data).await,
+                false => dry_run.uninstall().await,
+            }
+        };
+        match predict.await {
             Ok(result) => self.add_changes(result, &[], &mut diff),
             Err(failure) => diff.errors.push(failure.message),
         }
