@@ -56,7 +56,10 @@ fn prune_and_delete_each_keep_for_their_own_cause_and_confirm_waits() {
     let warnings = t.ready("web")["status"]["warnings"].to_string();
     assert_names(&warnings, &["sync-options: CreateNamespace=true is not supported", "ConfigMap b"]);
     t.deploy("web", &staying);
-    assert_names(&t.ready("web")["status"]["kept"].to_string(), &["/e", "confirmation"]);
+    let status = t.ready("web")["status"].take();
+    assert_names(&status["kept"].to_string(), &["/e", "confirmation"]);
+    let advice = status["warnings"].to_string();
+    assert!(advice.contains("hubcap.dev/prune: enabled") && !advice.contains("deleteData"), "{advice}");
     t.target.patch("ConfigMap", "e", annotated(json!({}), "hubcap.dev/prune", "enabled"));
     t.target.gone("ConfigMap", "e");
     t.uninstall("web");

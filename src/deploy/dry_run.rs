@@ -20,10 +20,8 @@ use crate::error::{Failure, Result};
 use crate::model::{Metadata, ObjectKey, ObjectRef};
 use crate::plan::crd::{self, Verdict};
 use crate::plan::helm_release::render::ReleaseFacts;
-use crate::plan::prune::{PruneAction, PruneCause, data};
+use crate::plan::prune::{PruneAction, PruneCause, data, how_to_delete};
 use crate::{redaction::SecretFields, references::Suppliers};
-
-const HOW_TO_DELETE: &str = "to have it deleted, set deleteData or annotate it hubcap.dev/prune: enabled";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -266,7 +264,7 @@ impl DryRun {
             let stays = |note| Some(without_content(key, Effect::Orphan, note));
             let difference = context.decide(&found, &annotation, entry).await.map(|action| match action {
                 PruneAction::KeepData(_) if entry.kept.is_some() && cause == PruneCause::Prune => None,
-                PruneAction::KeepData(why) => stays(Some(format!("{why}; {HOW_TO_DELETE}"))),
+                PruneAction::KeepData(why) => stays(Some(format!("{why}; {}", how_to_delete(&[&why])))),
                 PruneAction::Delete => Some(without_content(key, Effect::Delete, data::describe_own_claims(live))),
                 action => stays(action.reason()),
             });

@@ -104,6 +104,6 @@ pub fn describe_gone(rules: &Removal, had_object: bool) -> String {
 
 /// What is kept for the sake of data, and how to remove it.
 pub fn describe_kept(kept: &[String]) -> Option<String> {
-    let advice = "to remove one, delete it with kubectl; to have such objects deleted, set deleteData";
-    (!kept.is_empty()).then(|| format!("kept {}; {advice}", truncate_middle(&kept.join(", "), 650)))
+    let (objects, advice) = (truncate_middle(&kept.join(", "), 650), super::prune::how_to_delete(kept));
+    (!kept.is_empty()).then(|| format!("kept {objects}; to remove one, delete it with kubectl; {advice}"))
 }

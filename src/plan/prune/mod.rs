@@ -19,8 +19,17 @@ use std::collections::HashSet;
 use self::contents::Contents;
 use crate::model::{CRD, ObjectKey, ObjectRef};
 
-const UNCONFIRMED: &str =
-    "its sync options ask for a confirmation, which the annotation hubcap.dev/prune: enabled gives";
+const UNCONFIRMED: &str = "its sync options ask for a confirmation";
+
+/// How to have the objects deleted that [`PruneAction::KeepData`] has kept. Each of `kept` has one object's reason.
+pub fn how_to_delete(kept: &[impl AsRef<str>]) -> String {
+    let unconfirmed = kept.iter().filter(|text| text.as_ref().contains(UNCONFIRMED)).count();
+    let data = "to have data deleted, set deleteData or annotate the object hubcap.dev/prune: enabled";
+    let confirm =
+        "to confirm a deletion, annotate the object hubcap.dev/prune: enabled while its App is installed there";
+    let advice = [(unconfirmed < kept.len(), data), (unconfirmed > 0, confirm)];
+    Vec::from_iter(advice.into_iter().filter_map(|(applies, text)| applies.then_some(text))).join("; ")
+}
 
 /// Why objects leave their App.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

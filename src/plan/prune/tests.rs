@@ -347,3 +347,14 @@ fn a_stateful_set_uses_the_claims_of_each_ordinal() {
     let used = Uses::of(&key("apps", "StatefulSet", "db"), &live).claims.remove(0);
     assert_eq!(["data-db-0", "data-db-12", "data-db-read-0"].map(|name| is_named(&used, name)), [true, true, false]);
 }
+
+#[test]
+fn delete_data_is_advised_only_where_it_helps() {
+    let (data, unconfirmed) = ("Claim a (it holds data)".to_owned(), format!("ConfigMap b ({})", super::UNCONFIRMED));
+    for (kept, expected) in
+        [(vec![&data], [true, false]), (vec![&unconfirmed], [false, true]), (vec![&data, &unconfirmed], [true, true])]
+    {
+        let advice = super::how_to_delete(&kept);
+        assert_eq!(["deleteData", "to confirm"].map(|words| advice.contains(words)), expected, "{advice}");
+    }
+}
