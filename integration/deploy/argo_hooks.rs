@@ -99,3 +99,22 @@ fn a_sync_fail_hook_runs_before_the_rollback() {
     says(&t, "web", "RolledBack", &["PostSync hook Job $ID/check"]);
     t.target.holds("web", "1");
 }
+
+#[test]
+fn helms_hooks_in_plain_manifests_run_as_under_argo_cd() {
+    let t = Test::start();
+    let deploy = |value| {
+        let hooks = [("seed", "pre-install"), ("bye", "pre-delete"), ("probe", "test"), ("undo", "pre-rollback")];
+        let hooks = hooks.map(|(name, event)| annotated(config_map(name, value), "helm.sh/hook", event));
+        t.deploy("web", stream(hooks.into_iter().chain([config_map("web", value)])));
+        t.ready("web")["status"]["warnings"].to_string()
+    };
+    assert_names(&deploy("1"), &["ConfigMap undo", "pre-rollback"]);
+    assert!(first_write(&t, "patch", "configmaps", "seed") < first_write(&t, "patch", "configmaps", "web"));
+    deploy("2");
+    assert_eq!(t.target.get("ConfigMap", "seed")["data"]["value"], "2");
+    let was_written = || ["bye", "probe", "undo"].map(|name| t.target.writes().iter().any(|write| write.name == name));
+    assert_eq!(was_written(), [false; 3]);
+    t.uninstall("web");
+    assert_eq!((was_written(), t.target.find("ConfigMap", "seed")), ([true, false, false], None));
+}

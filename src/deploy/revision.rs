@@ -14,7 +14,7 @@ use super::{Options, Policy, Role, SealingKey, apply::controller_fields, gitops_
 use super::{hooks::Hook, kapp::raw_options::Flags, options::Placement, order::Rules};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::manifest::{HELM_HOOK, Manifest, is_kapp_config};
+use crate::manifest::{Manifest, is_kapp_config};
 use crate::model::{ApiResource, Metadata};
 use crate::plan::prune::policy::UPDATE_STRATEGY;
 use crate::redaction::{Classification, Redactor, SecretFields};
@@ -79,9 +79,6 @@ impl Revision {
     /// Checks and packs a render. This is CPU work in proportion to its size.
     pub fn new(mut manifests: Vec<Manifest>, helm: bool, options: &Options, key: &SealingKey) -> Result<Self> {
         gitops_annotations::mark_reruns(&mut manifests, key);
-        // Argo CD runs Helm's hooks in plain manifests too. One without a name cannot be meant as an ordinary object.
-        let is_unnamed_hook = |it: &Manifest| it.object.name().is_empty() && it.object.annotation(HELM_HOOK).is_some();
-        let helm = helm || manifests.iter().any(is_unnamed_hook);
         let (mut objects, mut summaries, mut configs, mut secrets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let Flags { allow_empty, patch, ref update_strategy, .. } = options.flags;
         let chart_crds = manifests.iter().filter(|it| it.is_chart_crd).map(|it| it.object.name().to_owned()).collect();
@@ -346,15 +343,6 @@ mod tests {
         let read = Revision::from_bytes(&made.to_bytes(), &SealingKey::new(&[0; 32])).unwrap();
         let expected = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "annotations": {}}, "data": {"a": "Yg=="}});
         assert_eq!((read.object(0), read.content), (expected, made.content));
-    }
-
-    #[test]
-    fn a_helm_hook_in_plain_manifests_counts_if_it_has_no_name() {
-        for (field, expected) in [("generateName", true), ("name", false)] {
-            let metadata = json!({field: "a", "annotations": {HELM_HOOK: "pre-install"}});
-            let made = revision(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata})).unwrap();
-            assert_eq!(made.summaries[0].hook.is_some(), expected, "{field}");
-        }
     }
 
     #[test]

@@ -25,6 +25,17 @@ const HELM_EVENTS: [&str; 10] = [
     "test-success",
 ];
 const ARGO_EVENTS: [&str; 7] = ["PreSync", "Sync", "PostSync", "SyncFail", "PreDelete", "PostDelete", "Skip"];
+/// What Argo CD makes of Helm's events. It deploys no test hook.
+const HELM_EVENTS_IN_ARGO: [(&str, &str); 8] = [
+    ("pre-install", "PreSync"),
+    ("pre-upgrade", "PreSync"),
+    ("post-install", "PostSync"),
+    ("post-upgrade", "PostSync"),
+    ("pre-delete", "PreDelete"),
+    ("post-delete", "PostDelete"),
+    ("test", "Skip"),
+    ("test-success", "Skip"),
+];
 /// Both lists are in the order of the fields of [`DeletePolicy`].
 const HELM_POLICIES: [&str; 3] = ["before-hook-creation", "hook-succeeded", "hook-failed"];
 const ARGO_POLICIES: [&str; 3] = ["BeforeHookCreation", "HookSucceeded", "HookFailed"];
@@ -54,14 +65,14 @@ pub(crate) struct DeletePolicy {
 }
 
 impl Hook {
-    /// Outside a chart, Helm's annotations count only on an object that Argo CD's annotation makes a hook.
+    /// Outside a chart, Helm's annotations alone mean what they mean to Argo CD, since Helm never sees such an object.
     pub(crate) fn of(object: &Value, is_chart: bool) -> Option<Self> {
         let is_argo = object.annotation(ARGO_HOOK).is_some();
-        let is_helm = object.annotation(HELM_HOOK).is_some_and(|events| !events.trim().is_empty());
-        let mut hook = Self { is_helm: is_helm && (is_chart || is_argo), ..Self::default() };
+        let helm_events = object.annotation(HELM_HOOK).map(str::trim).filter(|events| !events.is_empty());
+        let mut hook = Self { is_helm: helm_events.is_some() && (is_chart || is_argo), ..Self::default() };
         if hook.is_helm {
             hook.read_helm(object);
-        } else if is_argo {
+        } else if is_argo || helm_events.is_some_and(|events| events != "crd-install") {
             hook.read_argo(object);
         } else {
             return None;
@@ -81,7 +92,14 @@ impl Hook {
 
     /// Argo CD also reads Helm's weight and delete policy.
     fn read_argo(&mut self, object: &Value) {
-        self.events = self.list(object, ARGO_HOOK, &ARGO_EVENTS, "the object is not deployed for it");
+        let effect = "the object is not deployed for it";
+        self.events = if object.annotation(ARGO_HOOK).is_some() {
+            self.list(object, ARGO_HOOK, &ARGO_EVENTS, effect)
+        } else {
+            let named = self.list(object, HELM_HOOK, &HELM_EVENTS_IN_ARGO.map(|(in_helm, _)| in_helm), effect);
+            let mapped = HELM_EVENTS_IN_ARGO.into_iter().filter(|(in_helm, _)| named.contains(in_helm));
+            mapped.map(|(_, in_argo)| in_argo).collect()
+        };
         self.weight = order::wave(object).map(i64::from).or_else(|| self.number(object, HELM_WEIGHT)).unwrap_or(0);
         let mut named = self.list(object, ARGO_DELETE_POLICY, &ARGO_POLICIES, "it has no effect");
         named.extend(self.list(object, HELM_DELETE_POLICY, &HELM_POLICIES, "it has no effect"));
@@ -108,6 +126,11 @@ impl Hook {
         }
         number
     }
+}
+
+/// Whether the `run` of an owner annotation is that of a hook of Argo CD's. A run begins with its event.
+pub(crate) fn is_argo_run(run: &str) -> bool {
+    run.split('-').next().is_some_and(|event| ARGO_EVENTS.contains(&event))
 }
 
 impl DeletePolicy {
@@ -161,7 +184,20 @@ mod tests {
         ] {
             assert_eq!(read(&annotations, true), expected, "{annotations}");
         }
-        assert_eq!(read(&helm(HELM_WEIGHT, "1"), false), "ordinary");
-        assert_eq!(read(&helm(ARGO_HOOK, "Sync"), false), "helm [pre-install] 0 [before] 0");
+    }
+
+    #[test]
+    fn outside_a_chart_helms_annotations_mean_what_they_mean_to_argo_cd() {
+        for (annotations, expected) in [
+            (json!({HELM_HOOK: "pre-install", HELM_WEIGHT: "1"}), "argo [PreSync] 1 [before] 0"),
+            (json!({HELM_HOOK: "post-upgrade", HELM_DELETE_POLICY: "hook-failed"}), "argo [PostSync] 0 [failure] 0"),
+            (json!({HELM_HOOK: "pre-delete, pre-rollback"}), "argo [PreDelete] 0 [before] 1"),
+            (json!({HELM_HOOK: "test"}), "argo [Skip] 0 [before] 0"),
+            (json!({HELM_HOOK: "crd-install"}), "ordinary"),
+            (json!({HELM_HOOK: ""}), "ordinary"),
+            (json!({HELM_HOOK: "pre-install", ARGO_HOOK: "Sync"}), "helm [pre-install] 0 [before] 0"),
+        ] {
+            assert_eq!(read(&annotations, false), expected, "{annotations}");
+        }
     }
 }

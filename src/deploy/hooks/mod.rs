@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use self::task::Task;
-pub(super) use self::{annotations::Hook, schedule::Stage, schedule::of_event, schedule::predict, task::IN_PLACE};
+pub(super) use self::{
+    annotations::Hook, annotations::is_argo_run, schedule::Stage, schedule::of_event, schedule::predict, task::IN_PLACE,
+};
 use super::apply::ApplyError;
 use super::health::{Check, Health};
 use super::{DeployTarget, Options, Planned, Record, StepResult, object_set::Turn, record::history::Run};

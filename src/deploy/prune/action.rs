@@ -11,7 +11,7 @@ use crate::api::keys::{KEPT_ANNOTATION, MANAGED_LABEL};
 use crate::cluster::{ApiError, despite_stale_discovery};
 use crate::deploy::resolve::is_addressable;
 use crate::deploy::{DeployTarget, InventoryEntry, NAMESPACE, OwnerAnnotation, Policy, managed_fields};
-use crate::deploy::{apply::preconditions, kapp::labels::APP_LABEL};
+use crate::deploy::{apply::preconditions, hooks::is_argo_run, kapp::labels::APP_LABEL};
 use crate::error::Result;
 use crate::manifest::HELM_HOOK;
 use crate::model::{ApiResource, Metadata, ObjectKey, ObjectRef};
@@ -65,7 +65,10 @@ impl<'a> PruneContext<'a> {
             needs_confirmation: policy.retention(self.cause) == Retention::UntilConfirmed,
             delete_data: policy.delete_data,
             app_deletes_data: self.target.delete_data,
-            is_helm_hook: has_run && !is_ordinary && live.annotation(HELM_HOOK).is_some(),
+            is_helm_hook: has_run
+                && !is_ordinary
+                && live.annotation(HELM_HOOK).is_some()
+                && !is_argo_run(&annotation.run),
             needed_by_data: entry.needed.as_deref(),
             is_older: is_older(live, self.record_created),
             may_be_adopted: predates(live, preexisting::foreign(live), self.record_created)
