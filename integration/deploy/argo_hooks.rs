@@ -118,3 +118,33 @@ fn helms_hooks_in_plain_manifests_run_as_under_argo_cd() {
     t.uninstall("web");
     assert_eq!((was_written(), t.target.find("ConfigMap", "seed")), ([true, false, false], None));
 }
+
+#[test]
+fn a_workflow_counts_only_by_the_outcome_of_its_own_run() {
+    const WORKFLOW: &str = "Workflow.argoproj.io";
+    let t = Test::start();
+    let names = "{metadata: {name: workflows.argoproj.io}, spec: {group: argoproj.io, names: {kind: Workflow, plural: workflows}}}";
+    t.target.apply(with(widget_crd(), names));
+    // The apply waits until the kind is served.
+    t.target.apply(object("argoproj.io/v1", "Workflow", "other"));
+    let deploy = |value| {
+        let hook = deleted_on(on(object("argoproj.io/v1", "Workflow", "migrate"), "PreSync"), "HookFailed");
+        t.deploy("web", [hook, config_map("web", value)]);
+        says(&t, "web", "Progressing", &["PreSync hook Workflow", "has not completed"]);
+    };
+    deploy("1");
+    t.target.patch_status(WORKFLOW, "migrate", "phase: Succeeded");
+    t.ready("web");
+
+    // The policy leaves the Workflow that has succeeded, which says nothing of the next revision.
+    deploy("2");
+    t.target.patch_status(WORKFLOW, "migrate", "phase: Error");
+    says(&t, "web", "HookFailed", &["its phase is Error"]);
+    t.target.gone(WORKFLOW, "migrate");
+
+    t.hub.synced("App", "web");
+    says(&t, "web", "Progressing", &["has not completed"]);
+    t.target.delete(WORKFLOW, "migrate");
+    says(&t, "web", "HookFailed", &["deleted before it was seen to succeed"]);
+    assert_eq!(t.target.get("ConfigMap", "web")["data"]["value"], "1");
+}

@@ -14,10 +14,8 @@ use crate::error::{Failure, Result};
 use crate::manifest::has_hook_annotation;
 use crate::model::{ApiResource, CRD, JOB, Metadata, POD};
 use crate::plan::prune::hooks::{Existing, Preparation};
-use crate::plan::prune::recreate::{Deletion, RecreateInputs, is_process};
+use crate::plan::prune::recreate::{Deletion, RecreateInputs, WORKFLOW, is_process};
 
-/// The kind of Argo Workflows, which has a phase and no `Ready` condition.
-const WORKFLOW: (&str, &str) = ("argoproj.io", "Workflow");
 const TTL: &str = "ttlSecondsAfterFinished";
 /// The least time to live that a Job has until its outcome is in the record, so that a hub that was down finds the Job.
 /// A finalizer would do that too, but would block the deletion of the namespace if the hub never came back.
@@ -43,7 +41,7 @@ pub(super) struct Task {
     is_tidy: bool,
 }
 
-/// The watch of a running Job or Pod. It shows how the object ended if something deletes the object between two reads.
+/// The watch of a running Job, Pod or Workflow. It shows how the object ended if something deletes the object between two reads.
 struct Watch {
     _subscription: Subscription,
     inbox: Arc<Inbox>,
@@ -220,7 +218,7 @@ impl Task {
         }
     }
 
-    /// Judges the hook's object, and watches it if it is a Job or Pod that has not ended.
+    /// Judges the hook's object, and watches it if it is a process that has not ended.
     async fn follow(
         &mut self,
         live: &Value,
@@ -248,7 +246,7 @@ impl Task {
         Ok(health)
     }
 
-    /// How a Job or Pod that is gone has ended. An outcome that was not seen is a failure.
+    /// How a process that is gone has ended. An outcome that was not seen is a failure.
     fn last_seen(&mut self) -> Health {
         let unseen = || Health::Failed("it was deleted before it was seen to succeed".into());
         let Some(watch) = &mut self.watch else { return unseen() };

@@ -31,7 +31,7 @@ impl Existing {
         !matches!(self, Self::OwnObject | Self::Foreign)
     }
 
-    /// A Job or Pod `is_process`. It runs only by being created, and an earlier one's outcome says nothing of this run.
+    /// A Job, Pod or Workflow `is_process`. It runs only by being created, and an earlier one's outcome says nothing of this run.
     pub fn preparation(self, is_process: bool, deletes_before_creation: bool) -> Preparation {
         match self {
             Self::InstalledByKapp => Preparation::Update,

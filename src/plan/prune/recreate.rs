@@ -4,6 +4,9 @@ use super::policy::{APP_LABEL, Policy};
 use crate::api::keys::KAPP_APP_ANNOTATION;
 use crate::model::{CRD, JOB, NAMESPACE, POD};
 
+/// The kind of Argo Workflows, which has a phase and no `Ready` condition.
+pub const WORKFLOW: (&str, &str) = ("argoproj.io", "Workflow");
+
 #[derive(Debug, PartialEq)]
 pub enum Deletion {
     Allowed,
@@ -41,7 +44,8 @@ impl RecreateInputs<'_> {
         match (self.kind, self.protection(self.is_adopted && !is_process(self.kind))) {
             (CRD | NAMESPACE, _) => Deletion::Refused("that deletes all that it holds".into()),
             (_, Some(why)) => Deletion::Refused(why.into()),
-            _ if names_delete_policy || is_process(self.kind) => Deletion::Allowed,
+            // A Workflow may own claims, so it is checked as any other kind is.
+            _ if names_delete_policy || matches!(self.kind, JOB | POD) => Deletion::Allowed,
             _ => Deletion::UnlessData,
         }
     }
@@ -55,5 +59,5 @@ impl RecreateInputs<'_> {
 
 /// Whether a hook of this kind runs only by being created.
 pub fn is_process(kind: (&str, &str)) -> bool {
-    matches!(kind, JOB | POD)
+    matches!(kind, JOB | POD | WORKFLOW)
 }
