@@ -73,6 +73,8 @@ pub struct Revision {
     pub(super) warnings: Vec<String>,
     /// The `.Release.Revision` of a new render. The history stores it.
     pub(super) helm_revision: u32,
+    /// What the tools of a new render have left out. The history stores that too.
+    pub(super) render_warnings: Vec<String>,
 }
 
 impl Revision {
@@ -139,6 +141,10 @@ impl Revision {
         Ok(Self { helm_revision, ..self })
     }
 
+    pub fn with_render_warnings(self, render_warnings: Vec<String>) -> Self {
+        Self { render_warnings, ..self }
+    }
+
     fn assemble(mut contents: Contents, mut summaries: Vec<ObjectSummary>, key: &SealingKey) -> Result<Self> {
         contents.objects.shrink_to_fit();
         summaries.shrink_to_fit();
@@ -167,7 +173,7 @@ impl Revision {
         let objects = summaries.iter().flat_map(|summary| [&summary.namespace, &summary.content]);
         let release = contents.release.as_ref().map(|it| serde_json::to_string(it).expect("a release is plain JSON"));
         let content = key.sign([&settings].into_iter().chain(objects).chain(&release));
-        Ok(Self { content, contents, summaries, config, warnings, helm_revision: 1 })
+        Ok(Self { content, contents, summaries, config, warnings, helm_revision: 1, render_warnings: Vec::new() })
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {

@@ -158,7 +158,7 @@ async fn check(
         let number = release.as_ref().map_or(1, |release| release.view.revision);
         let release = release.and_then(|release| release.into_rendered(output.chart, &mut manifests));
         let revision = Revision::new(manifests, helm, &options, &key).and_then(|it| it.of_chart(number, release, &key));
-        Checked { revision, probed, manifests: kept }
+        Checked { revision: revision.map(|it| it.with_render_warnings(output.warnings)), probed, manifests: kept }
     };
     tokio::task::spawn_blocking(check).await.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))
 }

@@ -133,12 +133,17 @@ impl Tool {
 
     /// Runs the tool and returns its output. A failure has `reason` and the shortened stderr.
     pub async fn run(self, reason: Reason) -> Result<Vec<u8>> {
+        self.run_with_stderr(reason).await.map(|(stdout, _)| stdout)
+    }
+
+    /// As [`Self::run`], and also returns both ends of stderr.
+    pub async fn run_with_stderr(self, reason: Reason) -> Result<(Vec<u8>, String)> {
         let program = Self::require(&self.program)?;
         let (name, server) = (self.program.clone(), self.server.clone());
         let Self { deadline, memory, file_size, output, .. } = self;
         let run = Box::pin(async { tokio::time::timeout(deadline, self.execute(&program)).await });
         let problem = match concurrency::with_permit(server, run).await {
-            Ok(Ok((status, stdout, _))) if status.success() => return Ok(stdout),
+            Ok(Ok((status, stdout, stderr))) if status.success() => return Ok((stdout, stderr)),
             Ok(Ok((status, _, stderr))) => explain(status, &stderr, memory, file_size),
             Ok(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
                 format!("printed more than {} MiB and was stopped", output / MIB)

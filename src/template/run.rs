@@ -1,6 +1,7 @@
 //! The state of one render, and the folders that its tools work in.
 
-use std::{collections::HashSet, fs, io, path::Path, time::Duration};
+use std::collections::{BTreeSet, HashSet};
+use std::{fs, io, path::Path, time::Duration};
 
 use bytes::Bytes;
 use tempfile::TempDir;
@@ -30,6 +31,8 @@ pub(super) struct Run {
     pub release: ReleaseView,
     /// Set by a `helmTemplate` step whose release is stored.
     pub chart: Option<ChartDescription>,
+    /// The values of `helm.sh/hook` for which helm has left an object out. They are not redacted yet.
+    pub dropped_hook_events: BTreeSet<String>,
 }
 
 impl Run {

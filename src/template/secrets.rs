@@ -11,6 +11,7 @@ use crate::manifest::{self, Manifest};
 use crate::model::Metadata;
 use crate::redaction::{Redactor, SecretFields};
 use crate::references::{Inputs, SecretForm};
+use crate::util::truncate_middle;
 
 /// The words that template engines add to objects besides their inputs.
 const ENGINE_WORDS: &str = "Helm true false null nil no value";
@@ -36,6 +37,11 @@ impl Provenance {
         let mut subject = Redactor::default();
         subject.allow(&failure.message);
         Failure::new(failure.reason, self.redactor(&subject).message(&failure.message))
+    }
+
+    /// As [`Self::redact`], for what a warning quotes of a tool.
+    pub fn redact_quote(&self, text: String) -> String {
+        truncate_middle(&self.redact(Failure::new(Reason::TemplateFailed, text)).message, 300)
     }
 
     /// Records on each manifest which of its fields are secret. This blocks.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Context, Document, Layers, Run, blocking, invalid, output::PackedManifests, stream};
 use super::{container::Container, cue::Cue, expand::Expand, helm::Helm, kbld::Kbld, kustomize::Kustomize};
-use super::{jsonnet::Jsonnet, secrets::Provenance, sops::Sops, vault::Vault, ytt::Ytt};
+use super::{helm::describe_dropped_hook, jsonnet::Jsonnet, secrets::Provenance, sops::Sops, vault::Vault, ytt::Ytt};
 use crate::api::{AppSpec, template::Template};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
@@ -14,6 +14,8 @@ use crate::manifest::Manifest;
 use crate::model::{CRD, Metadata};
 use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::util::{Digest, Hasher};
+
+const MAX_WARNINGS: usize = 5;
 
 /// Everything that a render needs.
 pub struct RenderPlan {
@@ -32,6 +34,8 @@ pub struct RenderOutput {
     pub manifests: PackedManifests,
     /// The chart, if its release is stored.
     pub chart: Option<ChartDescription>,
+    /// What the tools have left out.
+    pub warnings: Vec<String>,
 }
 
 /// The state that the steps read and update while they are prepared.
@@ -179,6 +183,7 @@ impl RenderPlan {
             deadline,
             release: self.release,
             chart: None,
+            dropped_hook_events: BTreeSet::new(),
             chart_crds: Default::default(),
         };
         let mut outcome = Ok(());
@@ -202,7 +207,9 @@ impl RenderPlan {
                 *is_chart_crd = object["kind"] == CRD.1 && run.chart_crds.contains(object.name());
             }
             provenance.classify(&mut manifests)?;
-            Ok(RenderOutput { manifests: PackedManifests::new(manifests), chart: run.chart })
+            let events = run.dropped_hook_events.into_iter().take(MAX_WARNINGS);
+            let warnings = events.map(|events| describe_dropped_hook(&provenance.redact_quote(events))).collect();
+            Ok(RenderOutput { manifests: PackedManifests::new(manifests), chart: run.chart, warnings })
         })
         .await
     }

@@ -261,3 +261,19 @@ fn the_revision_after_a_failed_install_is_an_upgrade_and_no_policy_deletes_what_
     let data = t.target.get("PersistentVolumeClaim", "data");
     assert_eq!((&data["metadata"]["uid"], &data["metadata"]["deletionTimestamp"]), (&theirs, &Value::Null));
 }
+
+#[test]
+fn a_hook_that_helm_drops_for_its_event_is_named_even_after_a_restart() {
+    for major in [3, 4] {
+        let t = Test::with_helm(major);
+        let deploy = |events: &str| {
+            t.app("web", chart([on(config_map("typo", "1"), events).to_string(), MAIN.to_owned()], json!({})));
+            t.ready("web")["status"]["warnings"].to_string()
+        };
+        assert!(deploy("pre-instal").contains("pre-instal"));
+        t.controller.start();
+        assert!(t.hub.reconciled("App", "web")["status"]["warnings"].to_string().contains("unknown event"));
+        // The revision stays the same, since a test hook is not deployed either.
+        assert_eq!(deploy("test"), "null");
+    }
+}

@@ -100,7 +100,7 @@ impl Installation {
             warnings: unstored
                 .then(warning)
                 .into_iter()
-                .chain(warnings.cloned())
+                .chain(warnings.chain(&history.render_warnings).cloned())
                 .chain(self.record.inventory.warnings())
                 .chain(self.target.crds.warnings())
                 .collect(),

@@ -90,6 +90,7 @@ impl Installation {
         }
         if let Some((latest, revision)) = history.revisions.last_mut().zip(render.revision.as_ref()) {
             latest.helm_revision = Some(revision.helm_revision).filter(|number| *number != 1);
+            history.render_warnings.clone_from(&revision.render_warnings);
         }
         history.suppliers = render.suppliers;
         let is_same = |(new, old): (&SetRevision, &Arc<SetRevision>)| match stored {

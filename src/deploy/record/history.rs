@@ -159,6 +159,9 @@ pub(crate) struct History {
     pub adopted_kapp: Option<Arc<AdoptedKappApp>>,
     #[serde(default, skip_serializing_if = "HelmHistory::is_empty")]
     pub helm: HelmHistory,
+    /// What the tools have left out of the latest render. A render without it may well be the same revision.
+    #[serde(default, rename = "renderWarnings", skip_serializing_if = "Vec::is_empty")]
+    pub render_warnings: Vec<String>,
     /// What supplied the values and files of the latest render.
     #[serde(default, skip_serializing_if = "Suppliers::is_empty")]
     pub suppliers: Suppliers,

@@ -22,6 +22,7 @@ use std::{path::Path, sync::Arc};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+pub(super) use self::output::describe_dropped_hook;
 pub use self::release::declared_releases;
 use self::{api_proxy::ApiProxy, integers::IntegerValues, options::HelmOptions};
 pub(super) use self::{chart::Chart, chart_inputs::ChartInputs, discovery::split_api, subcharts::Subcharts};
@@ -141,11 +142,11 @@ impl Helm {
             }
             None => helm.args(inputs.limits_version.then(|| format!("--kube-version={version}"))),
         };
-        let finished = helm.args(["--", name, "./chart"]).run(Reason::TemplateFailed).await;
+        let finished = helm.args(["--", name, "./chart"]).run_with_stderr(Reason::TemplateFailed).await;
         if let Some(failure) = api_proxy.and_then(ApiProxy::failure) {
             return Err(failure.at("lookup"));
         }
-        finished?;
+        run.dropped_hook_events.extend(output::dropped_hook_events(&finished?.1));
         let (written, path) = (folder.path().join("output"), self.path.clone());
         let documents = blocking(move || output::read(&written, &path)).await?;
         run.chart_crds.extend(release::crds(&self.path, &documents).into_iter().map(|(_, name)| name));

@@ -29,6 +29,18 @@ pub(super) fn read(folder: &Path, chart: &str) -> Result<Vec<Document>> {
     Ok(convert_crd_hooks(documents))
 }
 
+/// Each value of `helm.sh/hook` that has made helm leave an object out. Only its `stderr` tells, and names no object.
+pub(super) fn dropped_hook_events(stderr: &str) -> impl Iterator<Item = String> {
+    stderr.lines().filter_map(|line| {
+        let (_, events) = line.split_once("skipping unknown hook: ").or_else(|| line.split_once(" hookTypes="))?;
+        Some(events.trim().trim_matches('"').to_owned())
+    })
+}
+
+pub(in crate::template) fn describe_dropped_hook(events: &str) -> String {
+    format!("annotation {HOOK}: \"{events}\" has an unknown event, so helm has left its object out")
+}
+
 /// helm's own `--skip-tests` would also drop a hook that has other events besides, and `helm install` runs that hook.
 fn is_only_a_test(object: &Value) -> bool {
     let is_test = |event: &str| ["test", "test-success"].iter().any(|test| event.trim().eq_ignore_ascii_case(test));
