@@ -32,7 +32,7 @@ fn a_rollout_is_followed_approved_and_rolled_back() {
     user.run("watch web").exits(1).says(&["1 failed, stopped", "Unhealthy on dev/", "RolloutPaused"]);
     user.ok("rollback appset/web").says(&["pinned to revision 1", "Ready: 2 of 2", "--unpin"]);
     assert_eq!(values([&dev, &prod]), ["1", "1"]);
-    user.ok("history appset/web").says(&["1 (pinned) Healthy", "2 Pending"]);
+    user.ok("history appset/web").says(&["1 (pinned) Healthy", "inline", "2 Pending", "inline"]);
 
     release(&t, "3", stages);
     user.run("rollback appset/web --unpin").exits(3).says(&["revision 3 waits for approval"]);

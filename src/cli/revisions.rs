@@ -28,7 +28,11 @@ pub(super) async fn history(args: HistoryArgs) -> Result<ExitCode> {
     for chain in &chains {
         let (title, leaf) = (chain.named().title(), chain.app_or_appset("list the revisions of")?);
         let (revisions, current, pinned) = (leaf.history(), leaf.revision(), leaf.switch(Switch::Pin).is_some());
+        let sources = leaf.spec()["template"]["spec"]["fetch"].as_array();
+        let is_inline = sources.is_some_and(|sources| sources.iter().all(|source| source["inline"].is_object()));
         let row = |revision: &RevisionStatus| {
+            // An AppSet's revision names no inline source, and no source that could not be fetched.
+            let unnamed = if is_inline || revision.outcome == Outcome::Healthy { "inline" } else { "-" };
             let suffix =
                 Some(if pinned { " (pinned)" } else { " (current)" }).filter(|_| current == Some(revision.number));
             let tone = match revision.outcome {
@@ -40,7 +44,7 @@ pub(super) async fn history(args: HistoryArgs) -> Result<ExitCode> {
                 Line::plain(revision.number).with(Tone::Bold, suffix.unwrap_or_default()),
                 Line::new(tone, format!("{:?}", revision.outcome)),
                 Line::plain(view::age(&revision.time)),
-                Line::plain(if revision.source.is_empty() { "-" } else { &revision.source }),
+                Line::plain(if revision.source.is_empty() { unnamed } else { &revision.source }),
             ]
         };
         let mut lines = Vec::from_iter((chains.len() > 1).then(|| Line::new(Tone::Bold, &title)));
