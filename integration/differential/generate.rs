@@ -1,11 +1,11 @@
-//! Charts from a seed. A chart has three revisions, which differ in their objects and fields, and the third fails.
+//! Charts from a seed. A chart has three revisions, which differ in their objects and fields, and one of them fails.
 
 use std::{fs, path::Path};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::hook_outcomes::FAILS;
+use super::{hook_outcomes::FAILS, release::Step};
 use crate::fetch::servers::{command, run};
 use crate::harness::dedent;
 
@@ -170,17 +170,31 @@ const CRD: &str = r#"
       - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
     "#;
 
-/// Why the third revision fails.
+/// Why a revision fails: the first for an install hook, and otherwise the third.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {
     PreUpgradeHook,
     PostUpgradeHook,
     InvalidObject,
+    PostInstallHook,
+    PreInstallHook,
 }
 
 impl Failure {
+    pub fn steps(self) -> &'static [Step] {
+        match self {
+            // After a failed pre-install hook, Helm would upgrade and hubcap install again.
+            Self::PreInstallHook => &[Step::FailedInstall, Step::Uninstall],
+            Self::PostInstallHook => &[Step::FailedInstall, Step::Upgrade, Step::Uninstall],
+            _ => &[Step::Install, Step::Upgrade, Step::FailedUpgrade, Step::Rollback, Step::Uninstall],
+        }
+    }
+
     pub fn template(self, revision: u32) -> String {
         let event = match self {
+            Self::PreInstallHook if revision == 1 => "pre-install",
+            Self::PostInstallHook if revision == 1 => "post-install",
+            Self::PreInstallHook | Self::PostInstallHook => return String::new(),
             _ if revision != 3 => return String::new(),
             Self::InvalidObject => {
                 return "{apiVersion: v1, kind: Service, metadata: {name: invalid}, spec: {ports: [{port: 0}]}}".into();
@@ -211,8 +225,14 @@ pub struct GeneratedChart {
 
 impl GeneratedChart {
     pub fn new(seed: u64) -> Self {
-        let failures = [Failure::PreUpgradeHook, Failure::PostUpgradeHook, Failure::InvalidObject];
-        Self { seed, failure: failures[(seed % 3) as usize] }
+        let failures = [
+            Failure::PreUpgradeHook,
+            Failure::PostUpgradeHook,
+            Failure::InvalidObject,
+            Failure::PostInstallHook,
+            Failure::PreInstallHook,
+        ];
+        Self { seed, failure: failures[(seed % 5) as usize] }
     }
 
     /// The choices of one revision. Those of revision 0 hold for all.

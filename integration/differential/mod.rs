@@ -21,7 +21,7 @@ use crate::fetch::servers::{command, run};
 fn differences(helm: u8, values: &Value, failure: Failure, write: impl Fn(&Release, u32)) -> Vec<String> {
     let release = Release::new(helm, values);
     let (mut comparison, mut found) = (Comparison::new(&release), Vec::new());
-    for step in [Step::Install, Step::Upgrade, Step::FailedUpgrade, Step::Rollback, Step::Uninstall] {
+    for &step in failure.steps() {
         if let Some(revision) = step.new_revision() {
             release.replace_chart(|| write(&release, revision));
             comparison.mask_generated_values();
@@ -29,7 +29,7 @@ fn differences(helm: u8, values: &Value, failure: Failure, write: impl Fn(&Relea
         comparison.note_hooks();
         let (of_helm, of_hubcap) = release.take(step);
         comparison.note_hooks();
-        let must_fail = step == Step::FailedUpgrade;
+        let must_fail = matches!(step, Step::FailedInstall | Step::FailedUpgrade);
         if of_helm.is_err() != must_fail || of_hubcap.is_err() != must_fail {
             found.push(format!("{step:?}: Helm ends with {of_helm:?}, and hubcap with {of_hubcap:?}"));
             break;
@@ -68,6 +68,11 @@ fn generated_charts_behave_as_under_helm_3() {
 #[test]
 fn generated_charts_behave_as_under_helm_4() {
     assert_none(differences_of_seed(1));
+}
+
+#[test]
+fn generated_charts_whose_install_fails_behave_as_under_helm() {
+    assert_none([3, 4].into_iter().flat_map(differences_of_seed));
 }
 
 #[test]

@@ -15,6 +15,7 @@ pub const HELM_USER: &str = "helm-$ID";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Install,
+    FailedInstall,
     Upgrade,
     FailedUpgrade,
     /// Back to the revision of [`Self::Upgrade`].
@@ -24,7 +25,12 @@ pub enum Step {
 
 impl Step {
     pub fn new_revision(self) -> Option<u32> {
-        [Self::Install, Self::Upgrade, Self::FailedUpgrade].into_iter().zip(1..).find(|it| it.0 == self).map(|it| it.1)
+        match self {
+            Self::Install | Self::FailedInstall => Some(1),
+            Self::Upgrade => Some(2),
+            Self::FailedUpgrade => Some(3),
+            Self::Rollback | Self::Uninstall => None,
+        }
     }
 }
 
@@ -106,7 +112,7 @@ impl Release {
 
     fn take_with_helm(&self, step: Step) -> Outcome {
         let mut helm = match step {
-            Step::Install => self.helm_with_chart("install"),
+            Step::Install | Step::FailedInstall => self.helm_with_chart("install"),
             Step::Upgrade | Step::FailedUpgrade => self.helm_with_chart("upgrade"),
             Step::Rollback => self.helm(&["rollback", NAME, "2"]),
             Step::Uninstall => self.helm(&["uninstall", NAME]),
