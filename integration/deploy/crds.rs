@@ -7,7 +7,7 @@ use crate::cli::user::User;
 use crate::harness::{Kube, Test, condition, config_map, items, text, until};
 
 /// The Widget CRD, whose spec has these fields. `level` has a default.
-fn crd(fields: &str) -> Value {
+pub fn crd(fields: &str) -> Value {
     let schema =
         |name| if name == "level" { json!({"type": "integer", "default": 1}) } else { json!({"type": "string"}) };
     let properties = Value::from_iter(fields.split(' ').map(|name| (name, schema(name))));
@@ -18,7 +18,7 @@ fn crd(fields: &str) -> Value {
 }
 
 /// The fields of the live CRD, in the form that [`crd`] takes.
-fn fields(cluster: &Kube) -> String {
+pub fn fields(cluster: &Kube) -> String {
     let crd = cluster.get(CRD, WIDGET_CRD);
     let properties = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
     let mut names = Vec::from_iter(properties.as_object().unwrap().keys().map(String::as_str));
@@ -27,7 +27,7 @@ fn fields(cluster: &Kube) -> String {
 }
 
 /// Stores a Widget that has only this field. The server takes a moment to use a new schema.
-fn store(cluster: &Kube, name: &str, field: &str) {
+pub fn store(cluster: &Kube, name: &str, field: &str) {
     let widget = with(object("$ID.example.com/v1", "Widget", name), json!({"spec": {field: "hunter2"}}));
     until("the Widget to be stored", || cluster.try_apply(&widget));
 }

@@ -5,7 +5,7 @@ mod argo_hooks;
 pub mod checks;
 mod clashes;
 mod controller_fields;
-mod crds;
+pub mod crds;
 mod data;
 mod dependencies;
 mod drift;

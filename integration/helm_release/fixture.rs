@@ -126,6 +126,11 @@ impl Helm {
         Self { program: folder.join(name), folder }
     }
 
+    /// Adds a file to the chart.
+    pub fn write(&self, name: &str, content: &str) {
+        fs::write(self.folder.join("chart").join(name), content).unwrap();
+    }
+
     /// `line` is split at spaces.
     pub fn try_run(&self, line: &str) -> Result<String, String> {
         let output = command(&self.program, &self.folder)

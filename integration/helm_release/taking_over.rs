@@ -1,11 +1,14 @@
 //! The first deploy of an App that is pointed at a release.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use http::Method;
 use serde_json::{Value, json};
 
 use super::fixture::{Helm, app, deploy, release_secrets, spec, values};
 use crate::cli::user::User;
-use crate::harness::{Test, config_map, items, text};
+use crate::deploy::{checks::says, crds, objects::annotated};
+use crate::faults::{FaultProxy, FaultRule, Hit, Outcome};
+use crate::harness::{Test, config_map, eventually, items, text};
 
 const HOOKS: [&str; 4] = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
 
@@ -197,4 +200,54 @@ fn an_app_that_was_installed_beside_a_release_takes_it_over_only_on_request() {
     );
     let managers = t.target.get("ConfigMap", "main")["metadata"]["managedFields"].take();
     assert!(items(&managers).iter().all(|entry| text(&entry["manager"]) != "helm"));
+}
+
+#[test]
+fn a_takeover_is_one_upgrade_although_the_hub_is_killed_at_each_stage() {
+    let t = Test::prepare();
+    let (helm, proxy) = (Helm::new(&t, &t.target, 3), FaultProxy::start(&t.target.cluster));
+    t.register_kubeconfig("target", &proxy.kubeconfig(&t.id), "{}");
+    helm.run("install web chart --set=old=true");
+    let before = lasting(&t);
+    t.app("web", spec("value: new", "{}"));
+    // The hub is killed after it has claimed an object, added the release's revision, and applied an object.
+    let stages: [fn(&Method, &str) -> bool; 3] = [
+        |method, path| method == Method::PATCH && path.contains("/configmaps/dropped"),
+        |method, path| method == Method::POST && path.ends_with("/secrets?fieldManager=hubcap"),
+        |method, path| method == Method::PATCH && path.contains("/configmaps/main") && path.ends_with("force=true"),
+    ];
+    for matches in stages {
+        let (outcome, hit) = (Outcome::Withheld, Hit::default());
+        proxy.add_rule(FaultRule { outcome, after_forwarding: true, matches, occurrences: 0..1, hit: hit.clone() });
+        t.controller.start();
+        eventually("the hub to wait for its answer", || hit.has_occurred(), |has_occurred| *has_occurred);
+        t.controller.kill();
+    }
+    let hook = t.target.get("ConfigMap", "pre-upgrade");
+    t.controller.start();
+    t.ready("web");
+    assert_eq!(t.target.get("ConfigMap", "main")["data"], json!({"value": "new", "release": "false true 2"}));
+    assert_eq!(values(&t.target, HOOKS), ["1", "1", "2", "2"]);
+    assert_eq!((lasting(&t), t.target.get("ConfigMap", "pre-upgrade")), (before, hook));
+    assert_eq!((t.target.find("ConfigMap", "dropped"), helm.history()), (None, "1 superseded, 2 deployed".into()));
+}
+
+#[test]
+fn a_takeover_waits_for_approval_if_an_upgrade_hook_would_drop_a_stored_field() {
+    let t = Test::start();
+    let helm = Helm::new(&t, &t.target, 3);
+    let hook =
+        |fields, events| format!("{:#}", annotated(crds::crd(fields), "helm.sh/hook", events)).replace("$ID", &t.id);
+    helm.write("templates/crd.yaml", &hook("a b", "pre-install"));
+    helm.run("install web chart");
+    crds::store(&t.target, "user", "b");
+
+    let mut spec = spec("value: new", "{}");
+    spec["fetch"][0]["inline"]["paths"]["templates/crd.yaml"] = hook("a", "pre-upgrade").into();
+    t.app("web", spec);
+    says(&t, "web", "RemovalHeld", &["spec.b (used by $ID/user)"]);
+    assert_eq!(t.target.writes(), []);
+    User::of(&t).ok("approve app/web --yes");
+    t.ready("web");
+    assert_eq!((crds::fields(&t.target), helm.history()), ("a".into(), "1 superseded, 2 deployed".into()));
 }

@@ -3,9 +3,10 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::samples::{Running, USER, resource, secret};
+use super::samples::{Running, USER, chart, resource, secret};
 use crate::{
     cli::user::User,
+    deploy::checks::record,
     harness::{GitRepo, Test, config_map, send_signal, until},
 };
 
@@ -121,4 +122,28 @@ fn a_watch_follows_the_files_and_the_sources_and_outlives_a_mistake() {
     t.target.holds("a", "v2 huge");
     user.ok("delete --local app/web --yes");
     assert_eq!(t.target.find("ConfigMap", "a"), None);
+}
+
+#[test]
+fn a_chart_that_has_lost_its_record_is_upgraded_as_diff_predicts() {
+    let t = Test::prepare();
+    let (local, on_hub) = (User::with(&t, "person", &t.target.kubeconfig(USER)), User::of(&t));
+    let manifests = r#"
+        {apiVersion: v1, kind: ConfigMap, metadata: {name: main}, data: {value: "{{ .Release.IsUpgrade }}"}}
+        ---
+        {apiVersion: v1, kind: ConfigMap, metadata: {name: seed, annotations: {helm.sh/hook: pre-install}}}
+        ---
+        {apiVersion: v1, kind: ConfigMap, metadata: {name: migrate, annotations: {helm.sh/hook: pre-upgrade}}}"#;
+    let app = chart("web", manifests, "cluster: {kubeconfigSecretRef: {name: target}}");
+    [&local, &on_hub].into_iter().for_each(|user| user.write("app.yaml", &app));
+    local.ok("deploy --local -f app.yaml");
+    let seed = t.target.get("ConfigMap", "seed");
+    for kind in ["ConfigMap", "Secret"] {
+        record(&t.target, kind).iter().for_each(|name| t.target.delete(kind, name));
+    }
+
+    on_hub.run("diff -f app.yaml").exits(1).has(&["/main", "/migrate"]).omits(&["/seed"]);
+    local.ok("deploy --local -f app.yaml");
+    assert_eq!(t.target.get("ConfigMap", "main")["data"]["value"], "true");
+    assert_eq!((t.target.get("ConfigMap", "seed"), t.target.find("ConfigMap", "migrate").is_some()), (seed, true));
 }
