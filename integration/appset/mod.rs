@@ -2,6 +2,7 @@
 
 pub mod basics;
 pub mod canaries;
+mod checks;
 mod cluster_api;
 mod context;
 mod dependencies;
@@ -15,6 +16,7 @@ mod moving;
 mod name_clashes;
 mod namespaces;
 mod removal;
+mod restarts;
 mod rollback;
 mod rollouts;
 pub mod sets;

@@ -1,4 +1,4 @@
-# It scrapes a hub, and evaluates the alert rules and the dashboard's queries.
+# It scrapes a hub, evaluates the alert rules and the dashboard's queries, and answers the checks of rollouts.
 channels:
   - conda-forge
 dependencies:

@@ -2,6 +2,7 @@
 
 mod app;
 mod appset;
+mod check;
 mod connection;
 pub(crate) mod crds;
 pub(crate) mod decode;
@@ -22,6 +23,6 @@ mod switch;
 pub mod template;
 
 pub use self::{
-    app::*, appset::*, connection::*, crds::crds, decode::decode, definition::*, deploy::*, duration::GoDuration,
-    reason::Reason, rollout::*, secretset::*, selector::*, status::*, switch::Switch,
+    app::*, appset::*, check::*, connection::*, crds::crds, decode::decode, definition::*, deploy::*,
+    duration::GoDuration, reason::Reason, rollout::*, secretset::*, selector::*, status::*, switch::Switch,
 };

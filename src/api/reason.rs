@@ -77,6 +77,10 @@ pub enum Reason {
     AwaitingApproval,
     /// More targets have failed at a new revision than `maxFailures` allows.
     RolloutPaused,
+    /// A target has failed a check of its stage.
+    CheckFailed,
+    /// A target's containers have kept restarting during a soak.
+    ContainersRestarting,
     /// A removal waits for approval.
     RemovalHeld,
     /// The AppSet would have more Apps than the hub allows.

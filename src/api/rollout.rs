@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::GoDuration;
+use super::{Check, GoDuration};
 
 /// A number of targets, or a percentage of them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +111,13 @@ pub struct Stage {
     pub max_concurrent: Option<Amount>,
     /// How long all of the stage's targets must stay ready before the next stage starts.
     pub soak: Option<GoDuration>,
+    /// What is measured on each of the stage's targets, from when it is ready until the soak ends, and at least once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 10))]
+    pub checks: Vec<Check>,
+    /// Containers that keep restarting during the soak do not fail their target.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_restarts: bool,
     /// The stage starts only when the AppSet's annotation `hubcap.dev/approve` has the token in `status.pendingApproval`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub approval: bool,

@@ -198,6 +198,9 @@ pub struct AppSetStatus {
     /// The counts of each stage that has targets, under `rollout`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageCounts>,
+    /// The checks of the current stage, and those that a target has failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<super::CheckStatus>,
     /// The sources are being checked, so there may be a newer revision in a moment.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resolving: bool,

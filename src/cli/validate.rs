@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::{self, AppDefinitionSpec, keys};
 use crate::manifest::describe;
+use crate::plan::appset::checks::validate_check;
 use crate::plan::definition::{custom_resource_definition, mismatch, spec_schema};
 use crate::{status_view::text, util::truncate_middle};
 
@@ -48,6 +49,7 @@ pub(super) fn find(object: &mut Value) -> Vec<ValidationError> {
     } else if let Some(schema) = SCHEMAS.get(&(api_version.clone(), kind.clone())) {
         validator.value(schema, object);
         validator.embedded_specs(&kind, object);
+        validator.checks(object);
     } else {
         validator.unknown_type(&api_version, &kind);
     }
@@ -177,6 +179,20 @@ impl Validator {
         };
         for index in 0..object.pointer(set).and_then(|spec| spec["overrides"].as_array()).map_or(0, Vec::len) {
             check(&format!("{set}/overrides/{index}/patch"), spec_of("App"));
+        }
+    }
+
+    /// Finds the mistakes of an AppSet's checks that the schema cannot tell.
+    fn checks(&mut self, object: &Value) {
+        let stages = object["spec"]["rollout"]["stages"].as_array().filter(|_| object["kind"] == "AppSet");
+        for (position, stage) in stages.into_iter().flatten().enumerate() {
+            let checks: Vec<api::Check> = serde_json::from_value(stage["checks"].clone()).unwrap_or_default();
+            for (index, check) in checks.iter().enumerate() {
+                let Err(failure) = validate_check(check, &checks[..index]) else { continue };
+                let path = format!("spec rollout stages {position} checks {index}");
+                let problem = format!("spec.rollout.stages[{position}].checks[{index}]: {failure}");
+                self.found.push(ValidationError { path: path.split(' ').map(str::to_owned).collect(), problem });
+            }
         }
     }
 

@@ -16,6 +16,7 @@ pub(crate) mod kubeconfig;
 pub mod patch;
 mod pod_exec;
 mod registry;
+mod service_proxy;
 mod session;
 #[cfg(test)]
 mod tests;

@@ -29,6 +29,7 @@ mod phases;
 mod prune;
 mod record;
 mod resolve;
+mod restarts;
 mod revision;
 mod secret_overwrite;
 mod siblings;
@@ -53,6 +54,7 @@ pub use self::{
     owner::Owner,
     record::origin::{Origin, SetRender, StoredRevisions},
     record::{history::SetRevision, holder::Holder, seal::SealingKey},
+    restarts::find_restarts,
     revision::Revision,
     target::{DeployTarget, Host, KappApp, RemovalDecision, Sibling},
     uninstall::Uninstall,

@@ -2,6 +2,7 @@
 
 mod convert;
 mod meter;
+mod parts;
 mod program;
 mod reads;
 mod syntax;
@@ -12,6 +13,7 @@ use std::{fmt, sync::Arc};
 use cel::Context;
 use serde_json::{Map, Value};
 
+pub use self::parts::{Part, parts};
 use self::program::{EvalError, Program};
 pub use self::reads::Reads;
 use self::syntax::Piece;

@@ -11,6 +11,7 @@ pub mod owner;
 pub mod prune;
 pub mod removal;
 pub mod removal_preview;
+pub mod restarts;
 mod schema;
 pub mod secretset;
 pub mod selection;

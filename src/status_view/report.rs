@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{FailureGroup, HubObject, OwnerChain, ResourceState, TargetRef, hubcap_kind, state::Assessment, text};
-use crate::api::{Reason, RolloutStatus, StageCounts, Switch, TargetFailure};
+use crate::api::{CheckStatus, Reason, RolloutStatus, StageCounts, Switch, TargetFailure};
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
@@ -30,6 +30,8 @@ pub struct StatusReport {
     pub counts: Option<ReadyCounts>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageCounts>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckStatus>,
     pub rollout: Option<RolloutStatus>,
     pub pending_approval: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -112,6 +114,7 @@ impl StatusReport {
             sources: leaf.field("sources"),
             counts,
             stages: leaf.field("stages"),
+            checks: leaf.field("checks"),
             rollout: leaf.field("rollout"),
             pending_approval: leaf.field("pendingApproval"),
             warnings: leaf.field::<Vec<String>>("warnings").into_iter().chain(drift).collect(),

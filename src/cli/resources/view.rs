@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::HubClient;
-use crate::api::{RolloutPhase, StageCounts};
+use crate::api::{CheckStatus, RolloutPhase, StageCounts};
 use crate::cli::terminal::{Line, Tone, count, paragraph, some_of, table};
 use crate::status_view::{FailureGroup, ReadyCounts, ResourceState, StatusReport, TargetRef};
 use crate::util::truncate_middle;
@@ -81,7 +81,17 @@ pub(in crate::cli) fn progress(report: &StatusReport, bars: bool) -> Vec<Line> {
         let counts = counts_line(ReadyCounts { targets, ready, failed, unreachable }, bars);
         vec![Line::plain(format!("stage {}", stage.name)), counts.with(Tone::Warning, note).with(Tone::Dim, cover)]
     };
-    table(&[], report.stages.iter().map(row).collect())
+    table(&[], report.stages.iter().map(row).chain(report.checks.iter().map(check_row)).collect())
+}
+
+/// A check's counts, and what was measured on the target that stands worst.
+fn check_row(check: &CheckStatus) -> Vec<Line> {
+    let parts = [(check.waiting, Tone::Warning, "waiting"), (check.failed, Tone::Bad, "failed")];
+    let add = |line: Line, (number, tone, word)| line.with(Tone::Plain, ", ").with(tone, format!("{number} {word}"));
+    let counts = parts.into_iter().filter(|part| part.0 > 0).fold(Line::plain(format!("{} passed", check.passed)), add);
+    let target = location(&Some(check.cluster.clone()), &check.namespace);
+    let measured = format!("; {target}: {}", check.message.lines().next().unwrap_or_default());
+    vec![Line::plain(format!("check {}", check.name)), counts.with(Tone::Dim, measured)]
 }
 
 fn location(cluster: &Option<String>, namespace: &Option<String>) -> String {

@@ -20,6 +20,7 @@ impl AppSetReconciler {
     pub(super) async fn delete_apps(&mut self, set: &StoredAppSet) -> Result<Option<Report>> {
         let (hub, meta, apps) = (self.hub.clone(), &set.meta, self.apps(set));
         self.resolver.stop_unused();
+        self.checks.stop(&mut self.memory.measurements);
         if !meta.has_finalizer(keys::UNINSTALL_FINALIZER) {
             return Ok(None);
         }

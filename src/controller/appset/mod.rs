@@ -1,6 +1,7 @@
 //! The AppSet's reconciler. [`reconcile`] has its four steps, and `plan::appset` its decisions.
 
 mod app_writer;
+mod checks;
 mod clusters;
 mod finalize;
 mod input_resolver;
@@ -14,6 +15,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, time::Instant};
 
+use self::checks::CheckRunner;
 use self::{app_writer::AppWriter, clusters::Clusters, input_resolver::InputResolver, variants::Variants};
 use super::successors::UnservedTargets;
 use crate::api::{AppSetStatus, Reason};
@@ -43,6 +45,7 @@ struct AppSetReconciler {
     /// The history's revisions, by the name of their Secret.
     revisions: HashMap<String, Arc<AppSetRevision>>,
     writer: AppWriter,
+    checks: CheckRunner,
     memory: Memory,
     /// While the AppSet is being deleted, its removals are kept here, since its namespace may take no more writes.
     deletion_removals: Option<Removals>,
@@ -66,6 +69,7 @@ impl AppSetReconciler {
             store: StateStore::new(hub, &set.meta.namespace, &set.meta.name),
             revisions: HashMap::new(),
             writer: AppWriter::new(hub),
+            checks: CheckRunner::new(hub, wake),
             memory: Memory::new(set),
             deletion_removals: None,
             started: Instant::now(),

@@ -11,7 +11,7 @@ use crate::plan::{
     ClusterKey, ClusterPresence,
     appset::{
         AppSetState, AppsByCluster, Freshness, Input, InputRef, NAMESPACE_LABELS, Observed, ObservedCluster, Report,
-        Rules, Set,
+        Rules, Set, checks,
     },
 };
 
@@ -57,6 +57,7 @@ impl AppSetReconciler {
         let mut conditions = stages.flat_map(|stage| stage.when.iter().chain(&stage.cover));
         let needs_namespaces = spec.namespaces.as_ref().is_some_and(|namespaces| namespaces.has_selector())
             || conditions.any(|when| when.contains(NAMESPACE_LABELS))
+            || checks::mention(spec.rollout.as_ref(), NAMESPACE_LABELS)
             || template.reads_namespace_labels
             || (spec.pins_inputs() && self.revisions.values().any(|it| it.template.reads_namespace_labels));
         self.clusters.refresh(&Set::new(meta, &spec), meta.generation, needs_namespaces)?;

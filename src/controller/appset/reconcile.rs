@@ -11,6 +11,7 @@ use crate::api::keys;
 use crate::controller::{definition::approve_without_definition, successors::SUCCESSOR_CHECK};
 use crate::error::Result;
 use crate::model::{Kind, ReconcileState, StoredApp, StoredAppSet};
+use crate::plan::appset::checks::{TargetCheck, validate_checks};
 use crate::plan::appset::{Decision, Observed, Report, Rules, TargetHealth, decide, referenced_objects, unserved};
 use crate::{plan::owner::Child, runtime::is_terminating, util::instant_of};
 
@@ -27,6 +28,7 @@ impl AppSetReconciler {
         }
         let (spec, apps) = (set.spec.clone()?, self.apps(set));
         let rules = Rules::new(spec.rollout.as_ref())?;
+        validate_checks(spec.rollout.as_ref())?;
         if !set.meta.has_finalizer(keys::UNINSTALL_FINALIZER) {
             self.writer.ensure_finalizer(&set.meta).await?;
         }
@@ -35,6 +37,7 @@ impl AppSetReconciler {
             return Ok(None);
         } else if spec.paused {
             self.resolver.stop_unused();
+            self.checks.stop(&mut self.memory.measurements);
             return Ok(Some(Report::keeping(ReconcileState::Paused, &set.status)));
         }
 
@@ -42,6 +45,7 @@ impl AppSetReconciler {
             ControlFlow::Continue(observed) => observed,
             ControlFlow::Break(report) => return Ok(report),
         };
+        self.checks.collect(&mut self.memory.measurements);
         let now = Timestamp::now().as_millisecond();
         let mut decision = decide(&observed, &mut self.memory, now);
         self.unserved.0.lock().insert(self.uid.clone(), unserved(&decision.rows));
@@ -52,6 +56,7 @@ impl AppSetReconciler {
             return Ok(None);
         }
         self.apply(&observed, &decision, in_use).await?;
+        self.checks.run(&observed, &decision, &mut self.memory.measurements, now).await?;
         self.requeue_by(decision.requeue_at.map(|time| instant_of(time, now)));
         self.report(&observed, &decision).await
     }
@@ -109,7 +114,9 @@ impl AppSetReconciler {
 
     async fn report(&mut self, observed: &Observed, decision: &Decision<'_>) -> Result<Option<Report>> {
         let resolving = observed.revisions.inputs.resolving;
-        let observed_sync = self.writer.propagate_sync(&observed.set, &observed.apps).await?.filter(|_| !resolving);
+        let observed_sync = self.writer.propagate_sync(&observed.set, &observed.apps).await?;
+        let observed_sync =
+            observed_sync.filter(|_| !resolving && !decision.checks.iter().any(TargetCheck::awaits_retry));
         // After a restart, the old status stands until the clusters and sources have answered, or have had their time.
         let is_waiting = resolving || decision.rows.iter().any(|row| row.rollout.health == TargetHealth::Pending);
         self.resumed_generation.take_if(|generation| *generation != observed.set.meta.generation || !is_waiting);

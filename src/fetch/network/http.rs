@@ -84,12 +84,8 @@ impl Http {
         let first = display_url(request.url());
         for _ in 0..=MAX_REDIRECTS {
             let url = request.url().clone();
-            blocked_addresses::admit_url(&url)?;
-            if self.proxies.choose(&url).is_some() {
-                blocked_addresses::admit_behind_proxy(url.host_str().unwrap_or_default()).await?;
-            }
             let again = request.try_clone();
-            let response = self.client.execute(request).await.map_err(|why| NetworkError::from_client(&url, why))?;
+            let response = self.execute(request).await?;
             let location = response.headers().get(header::LOCATION).map(|to| String::from_utf8_lossy(to.as_bytes()));
             match (response.status().as_u16(), location, again) {
                 (301..=303 | 307 | 308, Some(location), Some(again)) => {
@@ -99,6 +95,20 @@ impl Http {
             }
         }
         Err(failed(format!("{first} redirects more than {MAX_REDIRECTS} times")).into())
+    }
+
+    /// As [`Self::send`], but a redirect is the answer.
+    pub(in crate::fetch) async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
+        Ok(self.execute(request.build().map_err(|error| invalid(chain(&error.without_url())))?).await?)
+    }
+
+    async fn execute(&self, request: Request) -> Result<Response, NetworkError> {
+        let url = request.url().clone();
+        blocked_addresses::admit_url(&url)?;
+        if self.proxies.choose(&url).is_some() {
+            blocked_addresses::admit_behind_proxy(url.host_str().unwrap_or_default()).await?;
+        }
+        self.client.execute(request).await.map_err(|why| NetworkError::from_client(&url, why))
     }
 
     pub fn expect_ok(response: Response) -> Result<Response> {

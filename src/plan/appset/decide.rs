@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::checks::{self, Measurements, TargetCheck};
 use super::counts::{TargetCounts, TargetState};
 use super::crd_changes::CrdChanges;
 use super::observed::{ActiveRevision, Observed};
@@ -19,12 +20,13 @@ use crate::plan::{
 };
 use crate::util::earliest;
 
-/// What decisions remember without storing it. Losing it in a restart only delays or holds a removal.
+/// What decisions remember without storing it. Losing it in a restart only delays a stage or a removal, or holds a removal.
 pub struct Memory {
     limiter: RemovalLimiter,
     edits: Edits,
     /// For an AppSet that has come from a backup or another hub: the Apps that have matched on this hub.
     pub matched: Option<HashSet<String>>,
+    pub measurements: Measurements,
 }
 
 impl Memory {
@@ -32,7 +34,12 @@ impl Memory {
         let generation = set.status.summary.observed_generation;
         let is_restored = generation.is_none() && set.meta.has_finalizer(keys::UNINSTALL_FINALIZER);
         let edits = Edits::since(generation.filter(|_| set.status.targets > 0));
-        Self { limiter: RemovalLimiter::default(), edits, matched: is_restored.then(HashSet::new) }
+        Self {
+            limiter: RemovalLimiter::default(),
+            edits,
+            matched: is_restored.then(HashSet::new),
+            measurements: Measurements::new(),
+        }
     }
 }
 
@@ -41,6 +48,7 @@ pub struct Decision<'a> {
     pub state: AppSetState,
     pub rows: Vec<TargetRow<'a>>,
     pub phase: RolloutState,
+    pub checks: Vec<TargetCheck<'a>>,
     pub stale: StaleApps,
     pub crds: CrdChanges<'a>,
     /// The Apps that someone has deleted while they are wanted. They go without an uninstall, to be created again.
@@ -87,7 +95,10 @@ impl Decision<'_> {
 pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Decision<'a> {
     let (mut state, mut table) = (observed.state.clone(), observed.target_table());
     let removed_at = stop_waiting_for_removed(observed, &mut table, &memory.limiter, now);
+    let mut checks = checks::judge(observed, &mut table.rows, &mut state, &memory.measurements, now);
     let phase = roll_out(observed, &mut table, &mut state, now);
+    let stages = observed.spec.rollout.as_ref().map_or(&[][..], |rollout| &rollout.stages);
+    let measure_at = checks::schedule(&mut checks, stages, &phase, &mut state, now);
     let placeholders = match state.deleted_apps.is_empty() {
         true => Vec::new(),
         false => state.deleted_apps.update(&observed.set.meta, &observed.apps, observed.stale_filter()),
@@ -102,8 +113,8 @@ pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Deci
         observed.revisions.recorded.and_then(|recorded| conclude_recorded(&mut state, &rows, recorded, now));
     let soak_until = if let RolloutState::Soaking(_, until) = phase { Some(until) } else { None };
     let lost_until = earliest(state.progress.next_deadline(now), removed_at);
-    let requeue_at = [soak_until, lost_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
-    Decision { state, recreate, placeholders, rows, phase, stale, crds, requeue_at }
+    let requeue_at = [soak_until, measure_at, lost_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
+    Decision { state, recreate, placeholders, rows, phase, checks, stale, crds, requeue_at }
 }
 
 /// A lost target whose Secret has been gone for `removal.after` is removed, although its App stays for longer. Returns

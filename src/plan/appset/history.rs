@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::checks::CheckState;
 use super::{InputRef, Pins, recreate::DeletedApps, rollout::RolloutProgress, template::PreparedTemplate};
 use super::{cover::Covers, crd_changes::CrdApprovals};
 use crate::api::{Outcome, Reason};
@@ -33,6 +34,8 @@ pub struct AppSetState {
     pub crd_approvals: CrdApprovals,
     #[serde(skip_serializing_if = "Covers::is_empty")]
     pub covers: Covers,
+    #[serde(skip_serializing_if = "CheckState::is_empty")]
+    pub checks: CheckState,
 }
 
 /// All that a set's Apps are made from, apart from their clusters.

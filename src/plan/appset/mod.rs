@@ -8,6 +8,7 @@
 //!
 //! Times are milliseconds since 1970.
 
+pub mod checks;
 pub mod context;
 mod counts;
 mod cover;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
+use super::checks;
 use super::counts::{TargetCounts, TargetState};
 use super::rollout::RolloutState;
 use super::spread::Spread;
@@ -27,6 +28,8 @@ impl Report {
         count_stale(&mut counts, &decision.stale);
         counts.pattern = failure_pattern::describe(&decision.rows, &decision.state.progress);
         let (state, mut status) = (reconcile_state(observed, decision, &counts), counts.status);
+        status.checks = checks::summarize(decision);
+        status.warnings.extend(checks::describe_unwatched(decision));
         status.warnings.extend(describe_kept(&decision.rows));
         status.warnings.extend(describe_crd_warnings(&decision.rows));
         status.warnings.extend(describe_drift(&decision.rows));
@@ -148,7 +151,9 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
     let waiting = match (&observed.cluster_api, progress) {
         (Some(SyncState::Failed(failure)), _) => return ReconcileState::Failed(failure.clone()),
         (Some(SyncState::NotInstalled), _) => Some(set_status::NO_CLUSTER_API.into()),
-        (_, Some(progress)) => Some(format!("revision {revision} {progress}")),
+        (_, Some(progress)) => {
+            Some(format!("revision {revision} {progress}{}", checks::describe_wait(decision).unwrap_or_default()))
+        }
         (_, None) => revisions.inputs.resolving.then(|| "resolving the sources".into()),
     };
     let message = waiting.as_ref().map_or(summary.clone(), |waiting| format!("{summary}; {waiting}"));

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::expr::{Condition, Variable};
 
 /// `vars` may have any key, since an override can set one for only some targets.
-const VARIABLES: [Variable; 5] = [
+pub(super) const VARIABLES: [Variable; 5] = [
     ("cluster", &["name", "namespace", "labels", "annotations", "server", "version", "object"]),
     ("ns", &["name", "labels"]),
     ("variant", &["name"]),

@@ -18,7 +18,7 @@ const MAX_NAME: usize = 53;
 const HASH_LENGTH: usize = 10;
 
 /// The fields of an AppSet that it evaluates itself, or that are bare CEL. `*` is any index.
-const EVALUATED_BY_APPSET: [&str; 8] = [
+const EVALUATED_BY_APPSET: [&str; 14] = [
     "template",
     "values",
     "vars",
@@ -27,6 +27,12 @@ const EVALUATED_BY_APPSET: [&str; 8] = [
     "variants/*/values",
     "variants/*/vars",
     "rollout/stages/*/when",
+    "rollout/stages/*/checks/*/pass",
+    "rollout/stages/*/checks/*/prometheus/url",
+    "rollout/stages/*/checks/*/prometheus/service",
+    "rollout/stages/*/checks/*/prometheus/query",
+    "rollout/stages/*/checks/*/http/url",
+    "rollout/stages/*/checks/*/http/service",
 ];
 
 /// The name of the App or AppSet that the instance `namespace/name` owns.

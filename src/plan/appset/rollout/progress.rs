@@ -39,6 +39,11 @@ impl RolloutProgress {
         self.passed.contains(stage)
     }
 
+    /// When the soak of `stage` began, if it is soaking or waits for its checks.
+    pub fn soak_start(&self, stage: &str) -> Option<i64> {
+        self.soak.as_ref().filter(|(name, _)| name == stage).map(|(_, since)| *since)
+    }
+
     pub fn has_failed(&self, target: &RolloutTarget) -> bool {
         self.failed.contains(&target.id)
     }
