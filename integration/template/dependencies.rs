@@ -227,6 +227,31 @@ fn a_kustomization_with_a_cycle_too_many_sources_or_options_for_helm_is_refused(
 }
 
 #[test]
+fn a_plugin_of_kustomize_reaches_no_server() {
+    let web = Web::http(|_| answer(200, &[], "a=b"));
+    let url = web.url("/file").replace("localhost", "127.0.0.1");
+    let plugin = |kind: &str, field: &str, value: Value| {
+        json!({"apiVersion": "builtin", "kind": kind, "metadata": {"name": "a"}, field: value}).to_string()
+    };
+    // A kustomization builds this plugin's configuration, so no file need show the URL in its place.
+    let patch = json!([{"op": "replace", "path": "/path", "value": url}]).to_string();
+    let built = json!({"resources": ["plugin.yaml"], "patches": [{"target": {"name": "a"}, "patch": patch}]});
+    let case = Case::new()
+        .file("built/kustomization.yaml", built)
+        .file("built/plugin.yaml", plugin("PatchTransformer", "path", json!("local.yaml")))
+        .file("replace.yaml", plugin("ReplacementTransformer", "replacements", json!([{"path": url}])));
+    for kustomization in [
+        json!({"generators": [plugin("ConfigMapGenerator", "envs", json!([url]))]}),
+        json!({"validators": ["replace.yaml"]}),
+        json!({"transformers": ["built"]}),
+    ] {
+        let case = case.clone().file("kustomization.yaml", kustomization);
+        case.refuses("template: [{kustomize: {}}]", TemplateFailed, "network is unreachable");
+    }
+    assert_eq!(web.take_log(), [""; 0]);
+}
+
+#[test]
 fn a_folder_without_a_kustomization_is_built_as_flux_builds_it() {
     let resource = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: flux}}";
     let case = Case::new()

@@ -41,6 +41,7 @@ pub fn spawn(
     memory: u64,
     file_size: u64,
     ruleset: Option<OwnedFd>,
+    is_offline: bool,
 ) -> io::Result<(Child, KillOnDrop)> {
     if ruleset.is_none() && IS_CONFINEMENT_REQUIRED.load(Ordering::Relaxed) {
         return Err(io::Error::other(
@@ -56,7 +57,7 @@ pub fn spawn(
             lower_limit(Resource::Core, 0)
         });
     }
-    os::spawn(command, memory, ruleset)
+    os::spawn(command, memory, ruleset, is_offline)
 }
 
 /// Lowers the soft and hard limit of this process to at most `cap`.

@@ -38,6 +38,7 @@ pub struct Tool {
     output: u64,
     readable: Vec<PathBuf>,
     server: Option<String>,
+    is_offline: bool,
 }
 
 impl Tool {
@@ -56,6 +57,7 @@ impl Tool {
             output: OUTPUT,
             readable: Vec::new(),
             server: None,
+            is_offline: false,
         }
     }
 
@@ -118,6 +120,12 @@ impl Tool {
         self
     }
 
+    /// Whether the kernel keeps the tool and its children off the network, loopback included. Default: false.
+    pub fn offline(mut self, is_offline: bool) -> Self {
+        self.is_offline = is_offline;
+        self
+    }
+
     /// Declares that the tool mostly waits for `server`, so that it takes no permit from tools that compute. The runs
     /// for one server get only a share of the permits.
     pub fn waits_for(mut self, server: &str) -> Self {
@@ -176,7 +184,7 @@ impl Tool {
             .stdout(self.stdout)
             .stderr(Stdio::piped());
         let ruleset = os::ruleset(program, &self.readable, &self.folder).map_err(io::Error::other)?;
-        let (mut child, kill_on_drop) = child::spawn(command, self.memory, self.file_size, ruleset)?;
+        let (mut child, kill_on_drop) = child::spawn(command, self.memory, self.file_size, ruleset, self.is_offline)?;
 
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async move {

@@ -12,7 +12,8 @@ use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::process::{self, Tool};
 use crate::{error::Result, fetch::Files, manifest::MAX_BYTES};
 
-/// A proxy address that always fails, because nothing can listen on port 0.
+/// A proxy address that always fails, because nothing can listen on port 0. It stops the downloads of a tool that
+/// the kernel does not keep offline, except those from loopback.
 const DEAD_PROXY: &str = "http://127.0.0.1:0";
 
 pub(super) type FileList = Vec<(String, Bytes)>;
@@ -42,7 +43,7 @@ impl Run {
 
     /// A tool whose downloads fail. Sources must come through `fetch`, which checks addresses, sizes and signatures.
     pub fn offline_tool(&self, program: &str, folder: &Path) -> Tool {
-        let tool = Tool::new(program, folder).deadline(self.deadline);
+        let tool = Tool::new(program, folder).deadline(self.deadline).offline(true);
         tool.env("HTTP_PROXY", DEAD_PROXY).env("HTTPS_PROXY", DEAD_PROXY)
     }
 }

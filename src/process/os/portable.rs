@@ -11,7 +11,12 @@ pub struct KillOnDrop {
 }
 
 /// Starts `command`, which must already be set up to lead a new process group.
-pub fn spawn(mut command: Command, _memory: u64, _ruleset: Option<OwnedFd>) -> io::Result<(Child, KillOnDrop)> {
+pub fn spawn(
+    mut command: Command,
+    _memory: u64,
+    _ruleset: Option<OwnedFd>,
+    _is_offline: bool,
+) -> io::Result<(Child, KillOnDrop)> {
     let child = command.spawn()?;
     let group = child.id().ok_or_else(|| io::Error::other("the process has no ID"))?;
     let mut watchdog = Command::new("/bin/sh");

@@ -137,7 +137,9 @@ impl Helm {
             Some(_) => {
                 // Helm 3 takes capabilities from the server only with `--validate`, which Helm 4 refuses here.
                 let validate = is_helm_3(run, folder.path()).await?.then_some("--validate");
-                helm.args(["--dry-run=server", "--kubeconfig=kubeconfig", "--disable-openapi-validation"])
+                // The API proxy listens on loopback.
+                helm.offline(false)
+                    .args(["--dry-run=server", "--kubeconfig=kubeconfig", "--disable-openapi-validation"])
                     .args(validate)
             }
             None => helm.args(inputs.limits_version.then(|| format!("--kube-version={version}"))),

@@ -1,6 +1,7 @@
 //! Linux: tools are confined by Landlock, their memory is capped, and the kernel kills them when hubcap dies.
 
 mod landlock;
+mod seccomp;
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
@@ -26,7 +27,12 @@ pub struct KillOnDrop {
 
 /// Starts `command`, which must already be set up to lead a new process group.
 #[allow(unsafe_code)]
-pub fn spawn(mut command: Command, memory: u64, ruleset: Option<OwnedFd>) -> io::Result<(Child, KillOnDrop)> {
+pub fn spawn(
+    mut command: Command,
+    memory: u64,
+    ruleset: Option<OwnedFd>,
+    is_offline: bool,
+) -> io::Result<(Child, KillOnDrop)> {
     let pipe = io::pipe()?;
     let ends = [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()];
     let ruleset_fd = ruleset.as_ref().map(AsRawFd::as_raw_fd);
@@ -47,6 +53,10 @@ pub fn spawn(mut command: Command, memory: u64, ruleset: Option<OwnedFd>) -> io:
             check(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused))?;
             if let Some(ruleset_fd) = ruleset_fd {
                 check(libc::syscall(libc::SYS_landlock_restrict_self, ruleset_fd, 0) as libc::c_int)?;
+            }
+            if is_offline {
+                // An emulator may have neither Landlock nor seccomp. Tools run there only if they need not be confined.
+                seccomp::forbid_network().or_else(|error| if ruleset_fd.is_some() { Err(error) } else { Ok(()) })?;
             }
             Ok(())
         });
