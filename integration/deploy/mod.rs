@@ -17,6 +17,7 @@ mod interruptions;
 pub mod objects;
 mod order;
 mod ownership;
+mod plain_hooks;
 mod pruning;
 mod record;
 mod replacing;

@@ -10,6 +10,7 @@ pub(super) fn assess(group_kind: (&str, &str), object: &Value) -> Health {
         ("apps", "Deployment") => deployment(object),
         ("apps", "StatefulSet") => stateful_set(object),
         ("apps", "DaemonSet") => daemon_set(object),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => replica_set(object),
         ("batch", "Job") => job(object),
         ("", "Pod") => pod(object),
         ("", "Service") => service(object),
@@ -63,6 +64,14 @@ fn daemon_set(object: &Value) -> Health {
         (on_delete || updated >= desired, format!("{updated} of {desired} Pods are updated")),
         (unavailable == 0, format!("{unavailable} of {desired} Pods are unavailable")),
     ])
+}
+
+fn replica_set(object: &Value) -> Health {
+    if let Some(why) = Conditions::of(object).having("ReplicaFailure", "True") {
+        return Health::Waiting(why);
+    }
+    let (desired, available) = (object["spec"]["replicas"].as_i64().unwrap_or(1), count(object, "availableReplicas"));
+    require([(available >= desired, format!("{available} of {desired} replicas are available"))])
 }
 
 /// Whether a Job has succeeded, once it has ended.

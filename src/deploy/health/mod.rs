@@ -89,7 +89,7 @@ pub(super) fn assess(object: &Value, checks: &[Check]) -> Health {
     }
     let always_observed = matches!(
         (group, kind),
-        ("apps", "Deployment" | "StatefulSet" | "DaemonSet")
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
             | ("hubcap.dev" | "kappctrl.k14s.io", "App" | "AppSet")
             | ("packaging.carvel.dev", "PackageInstall" | "PackageRepository")
     );
