@@ -1,6 +1,8 @@
 //! Fetches Helm charts from a repository's index or an OCI registry, without running helm.
 
 mod index;
+#[cfg(test)]
+mod tests;
 
 use std::{fs::File, sync::Arc, time::Duration};
 
