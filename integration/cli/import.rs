@@ -204,6 +204,36 @@ fn argo_cds_kustomize_settings_render_what_kustomize_edit_gives() {
 }
 
 #[test]
+fn an_application_without_a_status_renders_what_argo_cd_does_or_fails() {
+    let (user, repo) = (User::offline(), GitRepo::serve());
+    let program = "function(name='scripted') [{apiVersion: 'v1', kind: 'ConfigMap', \
+                   metadata: {name: name}, data: import '../data.libsonnet'}]";
+    let hook = "{apiVersion: v1, kind: ConfigMap, metadata: {generateName: hook-, annotations: {argocd.argoproj.io/hook: PreSync}}}";
+    repo.commit(&[
+        ("data.libsonnet", "{value: 'imported'}"),
+        ("mixed/map.jsonnet", program),
+        ("mixed/web.yaml", DEPLOYMENT),
+        ("mixed/hook.yaml", hook),
+        ("parent/child.yaml", "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: child}}"),
+        ("updated/web.yaml", DEPLOYMENT),
+        ("updated/kustomization.yaml", "resources: [web.yaml]"),
+        ("updated/.argocd-source-web.yaml", "kustomize: {images: ['web:2']}"),
+    ]);
+    let render = |path: &str| {
+        let application = json!({
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "Application",
+            "metadata": {"name": "web"},
+            "spec": {"destination": {"name": "in-cluster"}, "source": {"repoURL": repo.url(), "path": path}},
+        });
+        user.pipe(user.pipe(&application, "import -f -").exits(0).out, "render -f -")
+    };
+    render("mixed").exits(0).has(&["name: scripted", "value: imported", "kind: Deployment", "generateName: "]);
+    render("parent").exits(1).says(&["the render has Application child: import that resource"]);
+    render("updated").exits(1).says(&["the fetched files have updated/.argocd-source-web.yaml"]);
+}
+
+#[test]
 fn fluxs_resources_move_to_a_hub_namespace_with_their_values_and_take_over_the_release() {
     let t = Test::start();
     let (user, repo, web) = (User::of(&t), GitRepo::serve(), chart_repository(&t));

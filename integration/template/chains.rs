@@ -14,7 +14,7 @@ fn kustomize_builds_a_folder_with_its_bases_and_patches() {
     let case = Case::new()
         .file("base/kustomization.yaml", "resources: [app.yml]")
         .file("base/app.yml", config_map("app", "base"))
-        .file("prod/kustomization.yml", "{resources: [../base], namePrefix: prod-}")
+        .file("prod/kustomization.yml", "{bases: [../base], namePrefix: prod-}")
         .file("plain/a.yml", config_map("plain", "on"));
     assert_eq!(
         case.objects("template: [{kustomize: {path: prod}}]"),

@@ -1,9 +1,10 @@
 //! The `jsonnet` step.
 
-use hubcap::api::Reason::{InvalidManifest, TemplateFailed};
+use hubcap::api::Reason::{InvalidManifest, InvalidSpec, TemplateFailed};
 use serde_json::json;
 
 use super::case::Case;
+use crate::harness::config_map;
 
 const JSONNET: &str = "{values: {name: given, other: 1}, template: [{jsonnet: {libraries: [old, vendor]}}]}";
 
@@ -48,6 +49,30 @@ fn objects_are_found_in_arrays_maps_and_lists() {
     folder.refuses("template: [{jsonnet: {path: vendor}}]", TemplateFailed, "there is no *.jsonnet file in vendor");
     let many = (0..33).fold(Case::new(), |case, index| case.file(&format!("{index}.jsonnet"), "[]"));
     many.refuses("template: [{jsonnet: {}}]", TemplateFailed, "more than 32 *.jsonnet files");
+}
+
+#[test]
+fn a_kustomize_step_evaluates_the_files_that_no_kustomization_covers() {
+    let object = |name: &str| format!("(import 'map.libsonnet')('{name}')");
+    let case = program("map('outside')")
+        .file("app/main.jsonnet", object("main"))
+        .file("app/other.jsonnet", "function(name='default') (import 'map.libsonnet')(name)")
+        .file("app/.hidden.jsonnet", object("hidden"))
+        .file("app/plain.yaml", config_map("plain", ""))
+        .file("app/below/a.jsonnet", object("below"))
+        .file("app/built/kustomization.yaml", "resources: [map.yaml]")
+        .file("app/built/map.yaml", config_map("built", ""))
+        .file("app/built/a.jsonnet", object("covered"));
+    for (step, expected) in [
+        ("path: app, jsonnet: {libraries: [vendor]}", "below built given main plain"),
+        ("path: app, jsonnet: {libraries: [vendor]}, recurse: false", "given main plain"),
+        ("path: app/built, jsonnet: {}", "built"),
+        ("path: app", "built plain"),
+    ] {
+        let spec = format!("{{values: {{name: given}}, template: [{{kustomize: {{{step}}}}}]}}");
+        assert_eq!(case.names(spec).join(" "), expected, "{step}");
+    }
+    case.refuses("template: [{expand: {}}, {kustomize: {jsonnet: {}}}]", InvalidSpec, "must come before");
 }
 
 #[test]

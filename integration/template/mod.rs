@@ -4,6 +4,7 @@ mod admission;
 mod case;
 mod chains;
 mod dependencies;
+mod forbid;
 mod helm;
 mod hub;
 mod jsonnet;

@@ -44,6 +44,13 @@ impl Draft {
         set_any(&mut self.app, key, value.into());
     }
 
+    /// Appends a `forbid` step. It refuses at the render what `import` cannot see, since that reads no source.
+    pub fn forbid(&mut self, step: Value) {
+        if let Some(steps) = self.app["template"].as_array_mut() {
+            steps.push(json!({"forbid": step}));
+        }
+    }
+
     pub fn set_deploy_options(&mut self, options: &[&str]) {
         if !options.is_empty() {
             self.set("deploy", json!([{"kapp": {"rawOptions": options}}]));

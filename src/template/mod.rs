@@ -13,6 +13,7 @@ mod dependencies;
 mod downward;
 mod encrypted;
 mod expand;
+mod forbid;
 mod helm;
 mod jsonnet;
 mod kbld;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Context, Document, Layers, Run, blocking, invalid, output::PackedManifests, stream};
 use super::{container::Container, cue::Cue, expand::Expand, helm::Helm, kbld::Kbld, kustomize::Kustomize};
-use super::{helm::describe_dropped_hook, jsonnet::Jsonnet, secrets::Provenance, sops::Sops, vault::Vault, ytt::Ytt};
+use super::{forbid::Forbid, helm::describe_dropped_hook, jsonnet::Jsonnet, secrets::Provenance};
+use super::{sops::Sops, vault::Vault, ytt::Ytt};
 use crate::api::{AppSpec, template::Template};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
@@ -79,6 +80,7 @@ enum Step {
     Container(Container),
     Sops(Sops),
     Vault(Box<Vault>),
+    Forbid(Forbid),
 }
 
 /// Checks the App's steps and reads every Secret and ConfigMap that they need. It runs no tool.
@@ -228,6 +230,7 @@ fn engine_name(template: &Template) -> Result<&'static str> {
         ("docker", template.docker.is_some()),
         ("sops", template.sops.is_some()),
         ("vault", template.vault.is_some()),
+        ("forbid", template.forbid.is_some()),
     ])
 }
 
@@ -245,6 +248,7 @@ impl Step {
             }
             Template { sops: Some(spec), .. } => Self::Sops(Sops::prepare(spec, setup).await?),
             Template { vault: Some(spec), .. } => Self::Vault(Vault::prepare(spec, setup).await?.into()),
+            Template { forbid: Some(spec), .. } => Self::Forbid(Forbid::prepare(spec, setup)?),
             Template { expand, .. } => Self::Expand(Expand::prepare(&expand.clone().unwrap_or_default(), setup).await?),
         })
     }
@@ -260,6 +264,7 @@ impl Step {
             Self::Jsonnet(step) => step.run(run).await,
             Self::Kbld(step) => step.run(run).await,
             Self::Container(step) => step.run(run).await,
+            Self::Forbid(step) => step.run(run),
             Self::Sops(step) => step.run(run).await.map(|()| Vec::new()),
             Self::Vault(step) => step.run(run).await.map(|()| Vec::new()),
         }

@@ -37,7 +37,7 @@ pub fn steps_with_dependencies(fetch: &[Fetch], steps: &[Template]) -> Vec<Templ
         {
             let path = if after_output { Some("-".into()) } else { kustomize.path.clone() };
             let edit = kustomize.edit_of_components();
-            let kustomize = Kustomize { path, edit, patches: Vec::new(), ..Kustomize::clone(kustomize) };
+            let kustomize = Kustomize { path, edit, jsonnet: None, patches: Vec::new(), ..Kustomize::clone(kustomize) };
             found.push(Template { kustomize: Some(kustomize.into()), ..Template::default() });
         }
         after_output |= step.sops.is_none() && step.vault.is_none();

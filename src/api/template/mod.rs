@@ -2,6 +2,7 @@
 
 mod decrypt;
 mod dependencies;
+mod forbid;
 mod kustomize_edit;
 mod values;
 
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-pub use self::{decrypt::*, dependencies::*, kustomize_edit::*, values::*};
+pub use self::{decrypt::*, dependencies::*, forbid::*, kustomize_edit::*, values::*};
 use super::{DNS_LABEL, NameRef, Values, fetch::PathsFrom};
 
 /// One template step. It names exactly one engine.
@@ -20,8 +21,8 @@ use super::{DNS_LABEL, NameRef, Values, fetch::PathsFrom};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "[has(self.expand), has(self.ytt), has(self.helmTemplate), has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld), has(self.container), has(self.docker), has(self.sops), has(self.vault)].exists_one(x, x)",
-     "message": "a step names exactly one of expand, ytt, helmTemplate, kustomize, cue, jsonnet, kbld, container, docker, sops and vault"},
+    {"rule": "[has(self.expand), has(self.ytt), has(self.helmTemplate), has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld), has(self.container), has(self.docker), has(self.sops), has(self.vault), has(self.forbid)].exists_one(x, x)",
+     "message": "a step names exactly one of expand, ytt, helmTemplate, kustomize, cue, jsonnet, kbld, container, docker, sops, vault and forbid"},
 ]))]
 pub struct Template {
     /// Evaluate `${{ }}` expressions in YAML and JSON manifests.
@@ -46,6 +47,8 @@ pub struct Template {
     pub sops: Option<Box<Sops>>,
     /// Decrypt `*.vault` and `*.vault.*` files for later steps, with Vault's transit engine.
     pub vault: Option<Box<Vault>>,
+    /// Fail if certain files were fetched or certain kinds were rendered. Otherwise pass on the previous step's output.
+    pub forbid: Option<Box<Forbid>>,
 }
 
 impl Template {
@@ -59,16 +62,18 @@ impl Template {
             jsonnet,
             container,
             docker,
-            kustomize: _,
+            kustomize,
             kbld: _,
             sops: _,
             vault: _,
+            forbid: _,
         } = self;
         expand.is_some()
             || ytt.is_some()
             || helm_template.is_some()
             || cue.is_some()
             || jsonnet.is_some()
+            || kustomize.as_ref().is_some_and(|step| step.jsonnet.is_some())
             || container.is_some()
             || docker.is_some()
     }
@@ -194,6 +199,9 @@ pub struct Kustomize {
     /// Whether a folder without a kustomization is read with its subfolders. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recurse: Option<bool>,
+    /// If set, the `*.jsonnet` files of a folder without a kustomization are evaluated too, with the App's values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jsonnet: Option<KustomizeJsonnet>,
     /// Changes to the folder's kustomization, made before it is built.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edit: Option<Box<KustomizeEdit>>,
@@ -205,6 +213,16 @@ pub struct Kustomize {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub repositories: Vec<Repository>,
+}
+
+/// How a `kustomize` step evaluates Jsonnet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KustomizeJsonnet {
+    /// Folders in which imports are searched. A later one wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub libraries: Vec<String>,
 }
 
 /// One kustomize patch.

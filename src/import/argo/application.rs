@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::source;
+use super::{GROUP, source};
 use crate::import::draft::NO_PRUNE;
 use crate::import::sources::set_any;
 use crate::import::{Context, Draft, Field};
@@ -33,15 +33,15 @@ impl Application<'_> {
         if let Some(limit) = spec.get("revisionHistoryLimit").integer() {
             draft.set("rollback", json!({"history": limit.clamp(1, 50)}));
         }
-        self.check_nesting(context);
-        source::convert(context, self, &draft)
+        let mut drafts = source::convert(context, self, &draft);
+        self.check_nesting(context, drafts.as_deref_mut().unwrap_or_default());
+        drafts
     }
 
     /// An AppSet that deployed Applications would create them again, with their finalizers, after they have been deleted.
-    fn check_nesting(&self, context: Context) {
-        let is_nested = |object: &Value| {
-            object["group"] == super::GROUP && (object["kind"] == "Application" || object["kind"] == "ApplicationSet")
-        };
+    fn check_nesting(&self, context: Context, drafts: &mut [Draft]) {
+        const KINDS: [&str; 2] = ["Application", "ApplicationSet"];
+        let is_nested = |object: &Value| object["group"] == GROUP && KINDS.iter().any(|kind| object["kind"] == *kind);
         match self.status["resources"].as_array() {
             Some(objects) if objects.iter().any(is_nested) => context.report.gap(
                 "status.resources",
@@ -49,10 +49,11 @@ impl Application<'_> {
                  Application, and import those",
             ),
             Some(_) => {}
-            None => context.report.caveat(
-                "Without a status, import cannot tell whether an Application deploys other Applications. Do not deploy \
-                 the AppSet of one that does.",
-            ),
+            None => {
+                let kinds = KINDS.map(|kind| json!({"group": GROUP, "kind": kind}));
+                let message = "import that resource instead of the Application that deploys it";
+                drafts.iter_mut().for_each(|draft| draft.forbid(json!({"kinds": kinds, "message": message})));
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::application::Application;
 use super::secrets::{self, OWN_NAME, OWN_SERVER};
-use super::{GROUP, SECRET_TYPE_LABEL, STOP, delete_set, has_finalizer, stop_patch};
+use super::{GROUP, SECRET_TYPE_LABEL, STOP, delete_set, has_finalizer, is_generated_by, stop_patch};
 use crate::api::{LabelSelector, Values};
 use crate::import::draft::combine;
 use crate::import::field::{self, is_zero};
@@ -40,6 +40,8 @@ struct Set<'a> {
     preserves_resources: bool,
     /// Whether an Application stays when its generator no longer yields it.
     keeps_applications: bool,
+    /// What stands for the status of each Application.
+    status: Value,
 }
 
 pub(in crate::import) fn application_set(context: Context, object: &Field) -> Option<Vec<Draft>> {
@@ -49,6 +51,7 @@ pub(in crate::import) fn application_set(context: Context, object: &Field) -> Op
         is_go_template: spec.get("goTemplate").is_true(),
         preserves_resources: spec.get("syncPolicy.preserveResourcesOnDeletion").is_true(),
         keeps_applications: spec.get("syncPolicy.applicationsSync").choice(&["sync", "create-update"]) != "sync",
+        status: common_status(context),
     };
     spec.accept(&["goTemplateOptions", "applyNestedSelectors", "strategy.deletionOrder"]);
     spec.leave_out(&["preservedFields"], "a label or annotation that you add to a generated App stays anyway");
@@ -81,6 +84,17 @@ pub(in crate::import) fn application_set(context: Context, object: &Field) -> Op
     }
     let_go(context);
     Some(drafts)
+}
+
+/// The tools that Argo CD has found in the sources, if the files have generated Applications and those all agree.
+fn common_status(context: Context) -> Value {
+    let generated = context.inputs.all().iter().filter(|other| is_generated_by(other, context.resource));
+    let statuses = generated.map(|application| &application.value["status"]);
+    let mut tools = Vec::from_iter(
+        statuses.map(|status| json!({"sourceType": status["sourceType"], "sourceTypes": status["sourceTypes"]})),
+    );
+    tools.dedup();
+    if tools.len() == 1 { tools.remove(0) } else { Value::Null }
 }
 
 impl Set<'_> {
@@ -246,7 +260,7 @@ impl Set<'_> {
             let application = Application {
                 name: object.get("metadata.name").required()?,
                 spec: object.get("spec"),
-                status: &Value::Null,
+                status: &self.status,
                 uninstalls: !self.keeps_applications
                     && if is_zero(finalizers) { !self.preserves_resources } else { has_finalizer(finalizers) },
             };

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::application::Application;
 use super::environment::substituted;
 use super::{helm, secrets};
-use crate::import::field::is_zero;
 use crate::import::sources::{self, join, set_any, step_at, tag_range};
 use crate::import::{Context, Draft, Field, kustomize, placeholder};
 
@@ -20,8 +19,7 @@ pub(super) fn convert(context: Context, application: &Application, common: &Draf
         single.take();
     }
     context.report.caveat(
-        "hubcap reads no .argocd-source.yaml in a repository, and nothing of Argo CD's own settings, such as its \
-         exclusions, plugins and build options for kustomize.",
+        "hubcap reads nothing of Argo CD's own settings, such as its exclusions, plugins and build options for kustomize.",
     );
     let mut drafts = Vec::new();
     for (index, source) in all.iter().enumerate() {
@@ -44,10 +42,11 @@ pub(super) fn convert(context: Context, application: &Application, common: &Draf
                 let mut step = step_at(&join(&[source.get("path").text().unwrap_or_default()]));
                 if tool.is_empty() {
                     step["recurse"] = false.into();
+                    step["jsonnet"] = json!({});
                     context.report.caveat(
                         "Where neither an Application nor its status names a tool, the AppSet builds the folder's \
-                         kustomization, or reads its YAML and JSON files. It reads no .jsonnet file, and fails on a \
-                         chart: give such a source `helm: {}`, or import from `kubectl get`.",
+                         kustomization, or reads its manifests. It fails on a chart: \
+                         give such a source `helm: {}`, or import from `kubectl get`.",
                     );
                 }
                 set_any(&mut step, "edit", kustomize_edit(application, source));
@@ -55,6 +54,7 @@ pub(super) fn convert(context: Context, application: &Application, common: &Draf
                 draft.set("template", json!([{"kustomize": step}]));
             }
         }
+        forbid_overrides(source, &mut draft);
         drafts.push(draft);
     }
     match drafts.len() {
@@ -66,6 +66,18 @@ pub(super) fn convert(context: Context, application: &Application, common: &Draf
             .note("each source has an AppSet of its own, so no two may render one object differently"),
     }
     Some(drafts)
+}
+
+/// Argo CD merges the files `.argocd-source.yaml` and `.argocd-source-NAME.yaml` over a source, and its Image Updater
+/// writes them. Without them the AppSet would go back to older images.
+fn forbid_overrides(source: &Field, draft: &mut Draft) {
+    let entry = &draft.app["fetch"][0];
+    if entry["helmChart"].is_null() {
+        let [root, folder] = [entry["path"].as_str(), source.get("path").text()].map(Option::unwrap_or_default);
+        let path = join(&[root, folder, ".argocd-source*"]);
+        let message = "copy that file's settings into the AppSet, and remove this step";
+        draft.forbid(json!({"paths": [path], "message": message}));
+    }
 }
 
 /// Argo CD's name for the tool that renders `source`. It is empty if only the repository could tell.
@@ -123,49 +135,47 @@ pub(super) fn fetch(context: Context, source: &Field, is_chart: bool) -> Option<
     Some(json!({kind: fields}))
 }
 
-/// Plain manifests. The `kustomize` step reads them as they are, while `expand` would evaluate a `${{` in them.
+/// Plain manifests and Jsonnet. The `kustomize` step reads manifests as they are, while `expand` would evaluate a `${{`.
 fn directory(context: Context, application: &Application, source: &Field, draft: &mut Draft) -> Option<()> {
-    let (settings, folder) = (source.get("directory"), join(&[source.get("path").text().unwrap_or_default()]));
-    let (mut entry, recurses) = (fetch(context, source, false)?, settings.get("recurse").is_true());
+    let (settings, folder) = (source.get("directory"), source.get("path").text().unwrap_or_default());
+    let (entry, recurses) = (fetch(context, source, false)?, settings.get("recurse").is_true());
     let patterns = "hubcap selects no files by pattern; list them in a kustomization.yaml";
     settings.get("exclude").unsupported(patterns);
     let file = settings.get("include").text().and_then(|file| match file.contains(['*', '?', '[', '{']) {
         true => settings.get("include").refuse(patterns),
         false => Some(file),
     });
-    let is_jsonnet = file.map_or(!is_zero(settings.get("jsonnet").peek()), |file| file.ends_with(".jsonnet"));
-    let step = if is_jsonnet {
-        if file.is_none() && recurses {
-            settings.get("recurse").gap("a `jsonnet` step reads no subfolders");
-        } else if file.is_none() {
-            settings
-                .get("jsonnet")
-                .gap("a `jsonnet` step reads no YAML, and only main.jsonnet if there is one. If the folder has no other manifest, name its file in `include`");
+    let path = join(&[folder, file.unwrap_or_default()]);
+    let step = match file {
+        Some(file) if file.ends_with(".jsonnet") => {
+            let mut step = jsonnet(application, source, draft);
+            step["path"] = path.into();
+            json!({"jsonnet": step})
         }
-        jsonnet(application, source, &join(&[&folder, file.unwrap_or_default()]), draft)
-    } else {
-        settings.accept(&["jsonnet"]);
-        let kind = if entry["git"].is_object() { "git" } else { "image" };
-        set_any(&mut entry[kind], "subPath", (!folder.is_empty()).then_some(folder).into());
-        let mut step = step_at(&join(&[file.unwrap_or_default()]));
-        if file.is_none() {
+        Some(_) => {
+            settings.accept(&["jsonnet"]);
+            json!({"kustomize": step_at(&path)})
+        }
+        None => {
+            let mut step = step_at(&path);
             set_any(&mut step, "recurse", (!recurses).then_some(false).into());
+            step["jsonnet"] = jsonnet(application, source, draft);
             context.report.caveat(
-                "Of an Application's plain folder, the AppSet reads the YAML and JSON files that are not hidden. If the \
-                 folder has .jsonnet files, replace its step by `jsonnet: {}`.",
+                "Of an Application's plain folder, the AppSet reads no hidden file. It reads a file that is marked \
+                 +argocd:skip-file-rendering.",
             );
+            json!({"kustomize": step})
         }
-        json!({"kustomize": step})
     };
     draft.set("fetch", json!([entry]));
     draft.set("template", json!([step]));
     Some(())
 }
 
-/// The step gives each top-level value to the parameter of its name, as Argo CD does with `tlas`.
-fn jsonnet(application: &Application, source: &Field, path: &str, draft: &mut Draft) -> Value {
+/// The settings for Jsonnet. A step gives each top-level value to the parameter of its name, as Argo CD does with `tlas`.
+fn jsonnet(application: &Application, source: &Field, draft: &mut Draft) -> Value {
     let settings = source.get("directory.jsonnet");
-    settings.get("extVars").unsupported("a `jsonnet` step has no external variables; make them top-level arguments");
+    settings.get("extVars").unsupported("hubcap gives Jsonnet no external variables; make them top-level arguments");
     let argument = |argument: &Field| {
         let (name, text) = (argument.get("name").required()?, substituted(application, source, &argument.get("value")));
         let value =
@@ -177,9 +187,9 @@ fn jsonnet(application: &Application, source: &Field, path: &str, draft: &mut Dr
         ))
     };
     draft.set("values", Value::from_iter(settings.get("tlas").items().iter().filter_map(argument)));
-    let mut step = step_at(path);
+    let mut step = json!({});
     set_any(&mut step, "libraries", settings.get("libs").texts().into_iter().map(|library| join(&[library])).collect());
-    json!({"jsonnet": step})
+    step
 }
 
 fn kustomize_edit(application: &Application, source: &Field) -> Value {

@@ -45,14 +45,15 @@ pub(in crate::import) fn kustomization(context: Context, object: &Field) -> Opti
         draft.set("wait", false);
     }
     spec.leave_out(&["retryInterval"], "hubcap retries with a backoff of its own");
-    check_nesting(context);
+    check_nesting(context, &mut draft);
     Some(vec![draft])
 }
 
 /// An AppSet that deployed Flux's own resources would create them again after they have been imported and deleted.
-fn check_nesting(context: Context) {
+fn check_nesting(context: Context, draft: &mut Draft) {
+    const KINDS: [(&str, &str); 2] = [(HELM_GROUP, "HelmRelease"), (KUSTOMIZE_GROUP, "Kustomization")];
     let (id, inventory) = (&context.resource.id, &context.resource.value["status"]["inventory"]["entries"]);
-    let ends = [format!("_{HELM_GROUP}_HelmRelease"), format!("_{KUSTOMIZE_GROUP}_Kustomization")];
+    let ends = KINDS.map(|(group, kind)| format!("_{group}_{kind}"));
     let mut entries = inventory.as_array().into_iter().flatten().filter_map(|entry| entry["id"].as_str());
     if id.namespace == "flux-system" && id.name == "flux-system" {
         context.report.gap("spec.path", "it holds Flux itself, which the AppSet would go on deploying");
@@ -63,9 +64,7 @@ fn check_nesting(context: Context) {
              and remove them from the folder",
         );
     } else if inventory.is_null() {
-        context.report.caveat(
-            "A Kustomization without a status does not say what its folder holds. If that has HelmReleases or \
-             Kustomizations, move those first and remove them from the folder, or the AppSet creates them again.",
-        );
+        let kinds = KINDS.map(|(group, kind)| json!({"group": group, "kind": kind}));
+        draft.forbid(json!({"kinds": kinds, "message": "import that resource first, and remove it from the folder"}));
     }
 }

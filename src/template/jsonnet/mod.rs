@@ -34,9 +34,20 @@ impl Jsonnet {
     }
 
     pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
+        self.run_files(run, entry_files(&run.files, &self.path)?).await
+    }
+
+    /// The objects of `files`, whatever the step's own `path` is.
+    pub async fn run_files(&self, run: &Run, files: Vec<String>) -> Result<Vec<Document>> {
+        if files.len() > MAX_FILES {
+            return Err(failed(format!(
+                "there are more than {MAX_FILES} *.jsonnet files in {}; have a `jsonnet` step import them from a main.jsonnet",
+                location(&self.path)
+            )));
+        }
         let values = self.values.resolve(run).await?;
         let (mut documents, mut budget) = (Vec::new(), Budget::default());
-        for file in entry_files(&run.files, &self.path)? {
+        for file in files {
             // An array is read as JSON only inside a map.
             let output = [b"{\"output\":", &self.evaluate(run, &file, &values).await?[..], b"}"].concat();
             let read = move || {
@@ -113,14 +124,14 @@ fn entry_files(files: &Files, path: &str) -> Result<Vec<String>> {
     stream::require_read(files, path, is_entry)?;
     let found: Vec<_> =
         files_under(files, path).filter(|(_, name, _)| is_entry(name)).map(|(file, ..)| file.to_owned()).collect();
-    let location = if path.is_empty() { "the root of the fetched files" } else { path };
-    match found.len() {
-        0 => Err(failed(format!("there is no *.jsonnet file in {location}; set `path`"))),
-        1..=MAX_FILES => Ok(found),
-        _ => Err(failed(format!(
-            "there are more than {MAX_FILES} *.jsonnet files in {location}; import them from a main.jsonnet"
-        ))),
+    if found.is_empty() {
+        return Err(failed(format!("there is no *.jsonnet file in {}; set `path`", location(path))));
     }
+    Ok(found)
+}
+
+fn location(path: &str) -> &str {
+    if path.is_empty() { "the root of the fetched files" } else { path }
 }
 
 /// Collects the objects in arrays and maps of any depth. A null stands for none, as an `if` without `else` gives it.

@@ -14,9 +14,9 @@ use serde_json::{Map, Value, json};
 use self::workspace::{SOURCE, Workspace};
 use super::helm::ChartInputs;
 use super::run::{FileList, files_under, folder_with, sorted_apis};
-use super::{Document, Input, Run, Setup, blocking, invalid, memo::Memo, stream};
+use super::{Document, Input, Run, Setup, blocking, invalid, jsonnet::Jsonnet, memo::Memo, stream};
 use crate::api::{Reason, template};
-use crate::error::Result;
+use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, Missing, is_within, join};
 use crate::manifest::{self, Budget, Dialect, to_yaml};
 use crate::{model::Metadata, process::Tool, references::References, util::Hasher};
@@ -31,6 +31,7 @@ static NEEDS: Memo<Needs> = Memo::new();
 pub(super) struct Kustomize {
     input: Input,
     recurses: bool,
+    jsonnet: Option<Jsonnet>,
     edit: Option<Box<template::KustomizeEdit>>,
     patches: Vec<template::Patch>,
     charts: Option<ChartInputs>,
@@ -77,6 +78,11 @@ impl Kustomize {
         if setup.after_output && matches!(input, Input::Path(_)) {
             return Err(invalid("with a path it would drop the previous step's output; leave path out to patch that"));
         }
+        let mut jsonnet = None;
+        if let Some(template::KustomizeJsonnet { libraries }) = spec.jsonnet.clone() {
+            let step = template::Jsonnet { path: spec.path.clone(), libraries, values_from: Vec::new() };
+            jsonnet = Some(Jsonnet::prepare(&step, setup).await.at("jsonnet")?);
+        }
         setup.dependencies.reads_any_file |= spec.edit_of_components().is_some();
         let charts = Needs::of(setup.files, &input, spec).await?.charts;
         if let Some(inputs) = charts {
@@ -92,6 +98,7 @@ impl Kustomize {
         Ok(Self {
             input,
             recurses: spec.recurse != Some(false),
+            jsonnet,
             edit: spec.edit.clone(),
             patches: spec.patches.clone(),
             charts,
@@ -103,7 +110,15 @@ impl Kustomize {
     }
 
     pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
-        let (files, stream, references) = (run.files.clone(), run.take_stream(), run.context.references.clone());
+        let (files, references) = (run.files.clone(), run.context.references.clone());
+        let stream = match (&self.jsonnet, &self.input) {
+            (Some(jsonnet), Input::Path(path)) => {
+                let (files, path, recurses) = (files.clone(), path.clone(), self.recurses);
+                let found = blocking(move || Ok(jsonnet_files(&files, &path, recurses))).await?;
+                jsonnet.run_files(run, found).await?
+            }
+            _ => run.take_stream(),
+        };
         self.has_charts().then(|| Tool::require("helm")).transpose()?;
         let mut target = Map::from_iter([("kubeVersion".to_owned(), json!(run.context.kubernetes_version))]);
         if self.charts.is_some_and(|inputs| inputs.reads_capabilities) {
@@ -126,19 +141,18 @@ impl Kustomize {
         .await
     }
 
-    /// `target` has the defaults for each entry of `helmCharts`.
+    /// `documents` are the previous step's output, or that of the folder's Jsonnet. `target` has the defaults for each entry of `helmCharts`.
     fn lay_out(
         self,
         source: &Files,
-        stream: Vec<Document>,
+        mut documents: Vec<Document>,
         target: Map<String, Value>,
         references: &References,
     ) -> Result<Layout> {
         let bases = bases_of(source, &self.input, self.recurses);
-        let documents = match &self.input {
-            Input::Stream => stream,
-            Input::Path(path) => other_documents(source, path, &bases, self.recurses)?,
-        };
+        if let Input::Path(path) = &self.input {
+            documents.extend(other_documents(source, path, &bases, self.recurses)?);
+        }
         let edit::Prepared { source, components, mut top } = edit::prepare(source, &self.input, self.edit.as_deref())?;
         let workspace = Workspace::new(&source, &[bases.clone(), components].concat(), target).complete()?;
         let flags = workspace.flags();
@@ -188,10 +202,24 @@ fn bases_of(files: &Files, input: &Input, recurses: bool) -> Vec<String> {
     folders
 }
 
+/// Whether the file `name` below `path` is read by itself, since it is in none of `bases`.
+fn is_loose(name: &str, path: &str, bases: &[String], recurses: bool) -> bool {
+    let is_nested = name.get(path.len()..).is_some_and(|rest| rest.trim_start_matches('/').contains('/'));
+    (recurses || !is_nested) && !bases.iter().any(|base| is_within(name, base))
+}
+
+/// The Jsonnet programs below `path` that no kustomization covers.
+fn jsonnet_files(files: &Files, path: &str, recurses: bool) -> Vec<String> {
+    let bases = bases_of(files, &Input::Path(path.to_owned()), recurses);
+    let programs = files_under(files, path).filter(|(name, relative, _)| {
+        name.ends_with(".jsonnet") && !stream::is_hidden(relative) && is_loose(name, path, &bases, recurses)
+    });
+    programs.map(|(name, ..)| name.to_owned()).collect()
+}
+
 /// The documents below `path` that are in none of `bases`.
 fn other_documents(files: &Files, path: &str, bases: &[String], recurses: bool) -> Result<Vec<Document>> {
-    let is_nested = |name: &str| name.get(path.len()..).is_some_and(|rest| rest.trim_start_matches('/').contains('/'));
-    let is_other = |name: &str| (recurses || !is_nested(name)) && !bases.iter().any(|base| is_within(name, base));
+    let is_other = |name: &str| is_loose(name, path, bases, recurses);
     stream::require_read(files, path, |name| !stream::is_hidden(name) && is_other(&join(path, name)))?;
     let (mut documents, mut budget) = (Vec::new(), Budget::default());
     for (name, content) in stream::manifest_files(files, path).filter(|(name, _)| is_other(name)) {
