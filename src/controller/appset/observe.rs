@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
+use serde_json::json;
+
 use super::AppSetReconciler;
 use crate::api::{AppSetSpec, Reason};
 use crate::error::{Failure, Result};
@@ -11,7 +13,7 @@ use crate::plan::{
     ClusterKey, ClusterPresence,
     appset::{
         AppSetState, AppsByCluster, Freshness, Input, InputRef, NAMESPACE_LABELS, Observed, ObservedCluster, Report,
-        Rules, Set, checks,
+        Rules, Set,
     },
 };
 
@@ -53,11 +55,8 @@ impl AppSetReconciler {
         if spec.pins_inputs() && !has_arrived {
             return waiting("waiting for its revisions to arrive on this hub");
         }
-        let stages = spec.rollout.iter().flat_map(|rollout| &rollout.stages);
-        let mut conditions = stages.flat_map(|stage| stage.when.iter().chain(&stage.cover));
         let needs_namespaces = spec.namespaces.as_ref().is_some_and(|namespaces| namespaces.has_selector())
-            || conditions.any(|when| when.contains(NAMESPACE_LABELS))
-            || checks::mention(spec.rollout.as_ref(), NAMESPACE_LABELS)
+            || json!(spec.rollout).to_string().contains(NAMESPACE_LABELS)
             || template.reads_namespace_labels
             || (spec.pins_inputs() && self.revisions.values().any(|it| it.template.reads_namespace_labels));
         self.clusters.refresh(&Set::new(meta, &spec), meta.generation, needs_namespaces)?;

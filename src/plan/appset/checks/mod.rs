@@ -268,12 +268,6 @@ impl TargetCheck<'_> {
     }
 }
 
-/// Whether `words` occur in any check.
-pub fn mention(rollout: Option<&Rollout>, words: &str) -> bool {
-    let mut checks = rollout.iter().flat_map(|rollout| &rollout.stages).flat_map(|stage| &stage.checks);
-    checks.any(|check| serde_json::to_string(check).is_ok_and(|text| text.contains(words)))
-}
-
 impl Observed {
     /// What the expressions of a check see of a target: the same as a stage's `when`.
     pub fn check_variables(&self, row: &TargetRow) -> Map<String, Value> {
