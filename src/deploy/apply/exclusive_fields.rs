@@ -22,7 +22,7 @@ pub(crate) fn managed_fields(live: &Value, desired: &Value, manager: &str, refus
     for entry in entries.iter_mut().filter(|entry| !managed_fields::is_applied_by(entry, manager)) {
         field_set::cut(&mut entry["fieldsV1"], &taken);
     }
-    field_set::assign(&mut entries, live, manager, &taken);
+    field_set::assign(&mut entries, manager, &taken, &live["apiVersion"]);
     managed_fields::managers(live).ne(&entries).then_some(entries)
 }
 
