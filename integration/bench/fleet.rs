@@ -1,5 +1,6 @@
 //! One run's fleet, and the measurements taken on it.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -19,7 +20,7 @@ use crate::{
     report::{Cost, Idle, Traffic, median},
     testbed::{DEADLINE, FLOOR_CONNECTIONS, SETTLING, Testbed, USER, await_status, create_namespaces, poll},
     usage,
-    workload::{self, Workload},
+    workload::{self, TARGET, Workload},
 };
 
 const SERVERS: usize = 2;
@@ -91,14 +92,20 @@ impl Fleet {
 
         let fleet = Self { testbed, repo: GitRepo::serve(), shape, _listeners: listeners };
         fleet.commit(false);
-        with_namespaces(fleet.locations("target")).await?;
-        fleet.apply_directly(fleet.locations("warm-up").take(WARM_UP)).await?;
+        with_namespaces(fleet.locations(TARGET)).await?;
+        let warm_up = if matches!(shape.workload, Workload::Heavy(_)) { SERVERS } else { WARM_UP };
+        fleet.apply_directly(fleet.locations("warm-up").take(warm_up), &[], 0).await?;
         Ok(fleet)
     }
 
     /// The time to apply every App's objects with no hub.
     pub async fn floor(&self) -> Result<Duration> {
-        self.apply_directly(self.locations("floor")).await
+        self.apply_directly(self.locations("floor"), &self.shape.workload.shared("floor"), usize::MAX).await
+    }
+
+    /// As [`Self::floor`], with the objects that the targets of a server share applied only once.
+    pub async fn floor_with_sharing(&self) -> Result<Duration> {
+        self.apply_directly(self.locations("sharing"), &self.shape.workload.shared("sharing"), 1).await
     }
 
     /// From creating the AppSet until its status says that every target that answers is ready.
@@ -139,7 +146,7 @@ impl Fleet {
     pub async fn repair(&self) -> Result<Duration> {
         let mut times = Vec::new();
         // No object is edited twice, since the hub slows down when it has to fight.
-        let edits = (0..5).flat_map(|index| self.locations("target").map(move |location| (location, index)));
+        let edits = (0..5).flat_map(|index| self.locations(TARGET).map(move |location| (location, index)));
         for (Location { server, target, namespace }, index) in edits.take(EDITS) {
             let (api, path) = (server.api(), format!("/api/v1/namespaces/{namespace}/configmaps/web-{index}"));
             let edit = api.request(Method::PATCH, &path).header(header::CONTENT_TYPE, "application/merge-patch+json");
@@ -220,11 +227,18 @@ impl Fleet {
 
     fn commit(&self, changed: bool) {
         let files = self.shape.workload.files(changed);
-        self.repo.commit(&files.iter().map(|(name, content)| (*name, content.as_str())).collect::<Vec<_>>());
+        self.repo.commit(&files.iter().map(|(name, content)| (name.as_str(), content.as_str())).collect::<Vec<_>>());
     }
 
     /// Reads every object back.
     async fn verify(&self, changed: bool) -> Result<()> {
+        for object in self.shape.workload.shared(TARGET) {
+            let path = workload::path("", &object);
+            for server in self.testbed.sandbox.targets.iter().take(self.shape.targets) {
+                let live = server.api().get(&path).await?;
+                ensure!(workload::covers(&live, &object), "the hub deployed something else at {path}");
+            }
+        }
         let check = async |Location { server, target, namespace }| {
             for object in self.shape.workload.objects(&target, changed) {
                 let live = server.api().get(&workload::path(&namespace, &object)).await?;
@@ -232,7 +246,7 @@ impl Fleet {
             }
             Ok(())
         };
-        stream::iter(self.locations("target")).map(Ok).try_for_each_concurrent(FLOOR_CONNECTIONS, check).await
+        stream::iter(self.locations(TARGET)).map(Ok).try_for_each_concurrent(FLOOR_CONNECTIONS, check).await
     }
 
     fn locations(&self, prefix: &str) -> impl Iterator<Item = Location<'_>> {
@@ -247,20 +261,29 @@ impl Fleet {
         })
     }
 
-    async fn apply_directly(&self, locations: impl Iterator<Item = Location<'_>>) -> Result<Duration> {
+    /// Applies the objects of each location, and `shared` for the first `sharers` locations on each server.
+    async fn apply_directly(
+        &self,
+        locations: impl Iterator<Item = Location<'_>>,
+        shared: &[Value],
+        sharers: usize,
+    ) -> Result<Duration> {
         let (locations, mut lanes) = (with_namespaces(locations).await?, Vec::new());
         for server in &self.testbed.sandbox.targets {
             let own = locations.iter().filter(|location| location.server.name() == server.name());
-            let objects: Vec<_> = own
-                .flat_map(|location| {
-                    let objects = self.shape.workload.objects(&location.target, false).into_iter();
-                    objects.map(|object| (workload::path(&location.namespace, &object), object))
-                })
-                .collect();
+            let mut objects: Vec<(String, Cow<Value>)> = Vec::new();
+            for (index, location) in own.enumerate() {
+                if index < sharers {
+                    objects.extend(shared.iter().map(|object| (workload::path("", object), Cow::Borrowed(object))));
+                }
+                for object in self.shape.workload.objects(&location.target, false) {
+                    objects.push((workload::path(&location.namespace, &object), Cow::Owned(object)));
+                }
+            }
             // Objects are assigned round-robin, so that every connection to a server has an equal share.
             let share = FLOOR_CONNECTIONS / SERVERS;
             for lane in 0..share {
-                let dealt: Vec<(String, Value)> = objects.iter().skip(lane).step_by(share).cloned().collect();
+                let dealt: Vec<_> = objects.iter().skip(lane).step_by(share).cloned().collect();
                 lanes.push((connect(server, "benchmark-floor")?, dealt));
             }
         }

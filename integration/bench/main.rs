@@ -12,6 +12,7 @@ mod fleet;
 #[path = "../harness/git.rs"]
 pub mod git;
 mod goals;
+mod heavy;
 mod network;
 mod parts;
 mod plot;
@@ -74,6 +75,10 @@ enum Part {
     Scale,
     /// Ten Apps of two objects on each target
     Apps,
+    /// An App of 5 MiB through `expand`, on three tenths of the targets and on all
+    Heavy,
+    /// The same App as a chart through helm, on three tenths of the targets
+    Chart,
     /// One Secret in many namespaces
     SecretSet,
 }
@@ -131,6 +136,13 @@ async fn measure(args: &Args, goals: &mut Goals) -> Result<()> {
     }
     if args.wants(Part::Apps) {
         parts::apps(args, goals).await?;
+    }
+    let (all, few) = (usize::from(args.targets), (usize::from(args.targets) * 3).div_ceil(10));
+    if args.wants(Part::Heavy) {
+        parts::heavy(args, [few, all], goals).await?;
+    }
+    if args.wants(Part::Chart) {
+        parts::heavy_fleet(args, Engine::Helm, few).await?;
     }
     if args.wants(Part::SecretSet) {
         copies::measure(args).await?;

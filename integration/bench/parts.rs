@@ -159,6 +159,49 @@ pub async fn apps(args: &Args, goals: &mut Goals) -> Result<()> {
     Ok(())
 }
 
+/// The heavy App on a small and on a large fleet.
+pub async fn heavy(args: &Args, [few, all]: [usize; 2], goals: &mut Goals) -> Result<()> {
+    let small = heavy_fleet(args, Engine::Expand, few).await?;
+    goals.add(format!("heavy App, {few} targets: peak memory, MiB"), small.peak, 200.0, 120.0);
+    let large = heavy_fleet(args, Engine::Expand, all).await?;
+    goals.add(format!("heavy App, {all} targets: peak memory, MiB"), large.peak, 300.0, 200.0);
+    if let Some(idle) = large.idle {
+        goals.add(format!("heavy App, {all} targets: idle memory, MiB"), idle, 150.0, 100.0);
+    }
+    goals.add(format!("heavy App, {all} targets: all ready, times the floor"), large.times_floor, 3.0, 2.0);
+    Ok(())
+}
+
+/// The medians of a heavy deploy that goals are about. Memory is in MiB.
+pub struct HeavyFigures {
+    peak: f64,
+    idle: Option<f64>,
+    times_floor: f64,
+}
+
+/// One fleet of the heavy App: its deploy, and an idle time.
+pub async fn heavy_fleet(args: &Args, engine: Engine, targets: usize) -> Result<HeavyFigures> {
+    let shape = Shape::new(Workload::Heavy(engine), targets);
+    let title = format!("{engine:?}: {targets} targets of the heavy App");
+    let runs = args.repeat(&title, async || {
+        let (fleet, deploy) = deploy(shape).await?;
+        let idle = if args.idle > 0 { fleet.idle(Duration::from_secs(args.idle)).await?.resident } else { 0 };
+        Ok((deploy, idle, fleet.floor_with_sharing().await?))
+    });
+    let runs = runs.await?;
+    let table = Table::new(&title, &runs);
+    let figures = deploy_rows(&table, shape, |run| &run.0);
+    table.row("floor with each CRD once per server, s", 2, |run| run.2.as_secs_f64());
+    table.row("  all ready, times that", 2, |run| run.0.cost.time.div_duration_f64(run.2));
+    table.row("writes of CRDs", 0, |run| {
+        let is_of_crd = |request: &&Request| request.is_write() && request.resource == "customresourcedefinitions";
+        run.0.cost.traffic.targets.iter().filter(is_of_crd).count() as f64
+    });
+    let idle = (args.idle > 0).then(|| table.row("memory when idle, MiB", 0, |run| mebibytes(run.1)));
+    print_traffic("the last run's deploy", runs.last().map(|run| &run.0.cost.traffic));
+    Ok(HeavyFigures { peak: figures.point.mebibytes, idle, times_floor: figures.times_floor })
+}
+
 async fn deploy(shape: Shape) -> Result<(Fleet, Deploy)> {
     let fleet = Fleet::start(shape).await?;
     let (floor, cost) = (fleet.floor().await?, fleet.deploy().await?);
