@@ -23,7 +23,7 @@ pub use self::state::CheckState;
 use self::state::Version;
 use super::rollout::{CurrentRevision, RolloutProgress, RolloutState, RolloutTarget, TargetHealth, Verdict};
 use super::{AppSetState, Mode, Observed, counts::TargetState, generate::Generator, invalid, targets::TargetRow};
-use crate::api::{Check, Reason, Rollout, Stage};
+use crate::api::{Check, Reason, Stage};
 use crate::{error::Failure, util::truncate_middle};
 
 /// The name of the built-in check.
