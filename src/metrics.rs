@@ -53,7 +53,7 @@ impl Metrics {
         create_series(&metrics.reconciles, &KINDS, &["success", "failure"]);
         create_series(&metrics.reconcile_seconds, &KINDS, &[]);
         create_series(&metrics.stage_seconds, &["fetch", "template", "deploy"], &[]);
-        create_series(&metrics.queue_depth, &["tools", "requests", "events", "apps", "checks"], &[]);
+        create_series(&metrics.queue_depth, &["tools", "requests", "events", "apps", "checks", "memory"], &[]);
         create_series(&metrics.drift, &["corrected", "reported"], &[]);
         create_series(&metrics.cache_requests, &LOOKUP_CACHES, &["hit", "miss"]);
         create_series(&metrics.cache_entries, &["fetch", "render", "parse"], &[]);

@@ -69,8 +69,9 @@ extraVolumeMounts: []
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  # One run of a tool may take 1 GiB.
   limits: {memory: 2Gi}
+# The memory that the hub and its tools may use together, such as 1536Mi. Default: the memory limit.
+memoryBudget: ""
 # The volume for cached sources and the tools' folders.
 scratch:
   sizeLimit: 4Gi

@@ -7,6 +7,7 @@ mod connections;
 pub mod examples;
 mod install;
 mod kubeconfig;
+mod limits;
 mod outages;
 mod process;
 mod sandbox;

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
+use super::budget::BudgetArgs;
 use super::preview::{PreviewArgs, print_error, print_notes};
 use super::terminal::{Format, Line, Terminal, Tone, count, paragraph, some_of};
 use crate::deploy::Effect;
@@ -35,6 +36,8 @@ pub(super) struct Args {
     /// List every target with its changes, ungrouped
     #[arg(long, short = 'o', value_name = "FORMAT")]
     output: Option<Format>,
+    #[command(flatten)]
+    pub(super) budget: BudgetArgs,
 }
 
 pub(super) async fn run(args: Args) -> Result<ExitCode> {

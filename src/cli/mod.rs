@@ -2,6 +2,7 @@
 
 mod actions;
 mod arguments;
+mod budget;
 mod clusters;
 mod delete;
 mod deploy;
@@ -130,6 +131,13 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     process::limit_malloc_arenas();
+    budget::set(match &command {
+        Command::Deploy(args) => Some(&args.budget),
+        Command::Render(args) => Some(&args.budget),
+        Command::Diff(args) => Some(&args.budget),
+        Command::Run(args) => Some(&args.budget),
+        _ => None,
+    });
     let runtime = tokio::runtime::Runtime::new()?;
     let done = |outcome: Result<()>| outcome.map(|()| ExitCode::SUCCESS);
     let outcome = match command {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
+use super::budget::BudgetArgs;
 use super::preview::{PreviewArgs, print_error, print_notes};
 use super::terminal::{Format, Line, Terminal, Tone};
 use crate::local::{LookupMode, Rendered};
@@ -38,6 +39,8 @@ pub(super) struct Args {
     /// yaml is a stream of manifests with a comment for each target; json lists the targets, each with its objects
     #[arg(long, short = 'o', value_name = "FORMAT", default_value = "yaml")]
     output: Format,
+    #[command(flatten)]
+    pub(super) budget: BudgetArgs,
 }
 
 fn version(text: &str) -> Result<String, String> {

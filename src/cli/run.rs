@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
+use super::budget::BudgetArgs;
 use super::log;
 use crate::api::GoDuration;
 use crate::cluster::{Fence, Settings};
@@ -72,6 +73,8 @@ pub(super) struct Args {
     /// In a Pod on a kernel without Landlock, run git, helm and the other tools although they can read the hub's token
     #[arg(long, env = "HUBCAP_ALLOW_UNCONFINED_TOOLS")]
     allow_unconfined_tools: bool,
+    #[command(flatten)]
+    pub(super) budget: BudgetArgs,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

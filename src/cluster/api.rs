@@ -9,18 +9,22 @@ use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
-use super::session::{parse, read, send, transport, within};
+use super::answer::{self, Buffer, ListSize, MAX_TEXT, Page, UNREPEATABLE, parse, parse_json};
+use super::session::{send, transport, within};
 use super::{ApiError, Session, transport::ActAs};
 use crate::api::Reason;
 use crate::error::{self, Failure};
 use crate::metrics::METRICS;
 use crate::model::{ApiResource, Metadata, escape};
 use crate::redaction::Redactor;
+use crate::util::budget::RENDERS;
 
 /// The API server gives up after 60 s, and its answer says more than a timeout here would.
 const DEADLINE: Duration = Duration::from_secs(65);
 const THROTTLED_RETRIES: u32 = 5;
-const PAGE: usize = 100;
+/// The objects in a page, and the most text. A list goes on with small pages once a page has been too large.
+const PAGE: (usize, usize) = (100, MAX_TEXT);
+const SMALL_PAGE: (usize, usize) = (10, usize::MAX);
 pub(super) const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -75,8 +79,10 @@ impl ClusterClient {
         Arc::ptr_eq(&self.session, &other.session) && self.user == other.user
     }
 
+    /// The answer as text, which is small enough for a render to parse. It may be a list without pages.
     pub async fn get_raw(&self, path: &str) -> Result<(u16, Bytes)> {
-        self.exchange(&Method::GET, path, JSON, Bytes::new()).await
+        let (code, body) = self.exchange(&Method::GET, path, JSON, Bytes::new(), usize::MAX).await?;
+        answer::check_parsed_size(&body, &RENDERS).map(|()| (code, body))
     }
 
     pub async fn get_json(&self, path: &str) -> Result<Value> {
@@ -84,7 +90,7 @@ impl ClusterClient {
     }
 
     async fn get_as(&self, path: &str, media_type: &'static str) -> Result<Value> {
-        let (code, body) = self.exchange(&Method::GET, path, media_type, Bytes::new()).await?;
+        let (code, body) = self.exchange(&Method::GET, path, media_type, Bytes::new(), MAX_TEXT).await?;
         parse(code, &body)
     }
 
@@ -145,18 +151,29 @@ impl ClusterClient {
         media_type: &'static str,
         mut visit: impl FnMut(Value) -> bool,
     ) -> Result<String> {
-        let path = format!("{}?limit={PAGE}&{selectors}", resource.collection(namespace));
-        let mut next = String::new();
+        let (collection, mut size) = (resource.collection(namespace), ListSize::default());
+        let (mut next, mut page) = (String::new(), PAGE);
         loop {
-            let mut page = self.get_as(&format!("{path}&continue={}", escape(&next)), media_type).await?;
-            let field = |name: &str| page["metadata"][name].as_str().unwrap_or_default().to_owned();
-            let version = field("resourceVersion");
-            next = field("continue");
-            for item in page["items"].as_array_mut().into_iter().flatten().filter(|item| item.is_object()) {
+            let path = format!("{collection}?limit={}&{selectors}&continue={}", page.0, escape(&next));
+            let (code, body) = match self.exchange(&Method::GET, &path, media_type, Bytes::new(), page.1).await {
+                Err(ApiError::TooLarge(_)) if page == PAGE => {
+                    page = SMALL_PAGE;
+                    continue;
+                }
+                answer => answer?,
+            };
+            size.add_page(body.len())?;
+            let Page { metadata, items } = Page::parse(code, &body)?;
+            let metadata = metadata.unwrap_or_default();
+            let version = metadata.resource_version.unwrap_or_default();
+            next = metadata.next.unwrap_or_default();
+            for text in items.into_iter().flatten().map(|item| item.get()).filter(|text| text.starts_with('{')) {
+                let mut item = parse_json(code, text.as_bytes())?;
+                size.add_object(&item)?;
                 // Built-in kinds leave these out of list items.
                 item["apiVersion"] = resource.api_version.as_str().into();
                 item["kind"] = resource.kind.as_str().into();
-                if !visit(item.take()) {
+                if !visit(item) {
                     return Ok(version);
                 }
             }
@@ -211,7 +228,7 @@ impl ClusterClient {
         let api = self.clone();
         let task = tokio::spawn(async move {
             let _in_flight = in_flight;
-            api.exchange(&method, &path, content_type, body).await
+            api.exchange(&method, &path, content_type, body, MAX_TEXT).await
         });
         let (code, body) = task.await.map_err(transport)??;
         parse(code, &body).map_err(|error| match secret {
@@ -220,22 +237,35 @@ impl ClusterClient {
         })
     }
 
-    /// `media` is the media type of `body`, or for a GET that of the answer.
-    async fn exchange(&self, method: &Method, path: &str, media: &'static str, body: Bytes) -> Result<(u16, Bytes)> {
+    /// `media` is the media type of `body`, or for a GET that of the answer. `limit` caps the answer's length.
+    async fn exchange(
+        &self,
+        method: &Method,
+        path: &str,
+        media: &'static str,
+        body: Bytes,
+        limit: usize,
+    ) -> Result<(u16, Bytes)> {
         let session = &self.session;
         let attempts = async {
             let queued = METRICS.queued("requests");
             let _permit = session.requests.acquire().await;
             drop(queued);
-            let mut throttled = 0;
+            let tolerated = if method == Method::GET { 0 } else { UNREPEATABLE + 2 * body.len() };
+            let (mut buffer, mut throttled) = (Buffer::new(session.server(), limit, tolerated), 0);
             loop {
                 let _admitted = if method == Method::GET { None } else { session.settings.fence.admit()? };
                 let mut request = self.request(method, path, body.clone())?;
                 let field = if method == Method::GET { header::ACCEPT } else { header::CONTENT_TYPE };
                 request.headers_mut().insert(field, HeaderValue::from_static(media));
-                let answer = within(DEADLINE, async { read(send(&session.client, request).await?).await }).await?;
-                if answer.0 != 429 || throttled == THROTTLED_RETRIES {
-                    return Ok(answer);
+                let answer = within(DEADLINE, async { buffer.read(send(&session.client, request).await?).await }).await;
+                match answer {
+                    Err(ApiError::NoMemory) if method == Method::GET => {
+                        buffer.wait_for_more().await;
+                        continue;
+                    }
+                    Ok((429, _)) if throttled < THROTTLED_RETRIES => drop(answer),
+                    _ => return answer,
                 }
                 throttled += 1;
                 // The permit is kept, so a throttled server sees fewer requests.
@@ -244,7 +274,7 @@ impl ClusterClient {
         };
         let answer = session.closed.run_until_cancelled(Box::pin(attempts)).await;
         let answer = answer.unwrap_or_else(|| Err(ApiError::Transport("the connection was closed".into())));
-        if matches!(answer, Err(_) | Ok((401 | 502 | 504, _))) {
+        if matches!(answer, Err(ApiError::Transport(_)) | Ok((401 | 502 | 504, _))) {
             session.probe_now.notify_one();
         }
         answer

@@ -69,12 +69,17 @@ pub enum ApiError {
     NotKubernetes { code: u16 },
     /// No answer came. A write may or may not have happened.
     Transport(String),
+    /// The answer is past a limit, which the text names. A write may or may not have happened.
+    TooLarge(String),
+    /// Other answers hold the memory that this one needs. A write may or may not have happened.
+    NoMemory,
 }
 
 impl ApiError {
     pub(crate) fn from_response(code: u16, body: &[u8]) -> Self {
-        match serde_json::from_slice::<Value>(body) {
+        match super::answer::parse_json(code, body) {
             Ok(status) if status["kind"] == "Status" => Self::from_status(code, status),
+            Err(error @ Self::TooLarge(_)) => error,
             // The body stays out of the error: a kubeconfig may point at any server that the hub reaches.
             _ => Self::NotKubernetes { code },
         }
@@ -108,7 +113,7 @@ impl ApiError {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status { code, .. } | Self::NotKubernetes { code } => Some(*code),
-            Self::Transport(_) => None,
+            Self::Transport(_) | Self::TooLarge(_) | Self::NoMemory => None,
         }
     }
 
@@ -181,7 +186,9 @@ impl ApiError {
     /// Whether the same write should succeed soon without anybody's help.
     pub fn is_transient(&self) -> bool {
         let message = self.to_string();
-        matches!(self.code(), Some(429 | 502..=504)) || (says(&message, &TRANSIENT) && !message.contains("too large"))
+        matches!(self, Self::NoMemory)
+            || matches!(self.code(), Some(429 | 502..=504))
+            || (says(&message, &TRANSIENT) && !message.contains("too large"))
     }
 
     /// Whether the write lacks another object, such as its namespace. Admission reports that under any HTTP status.
@@ -232,7 +239,8 @@ impl fmt::Display for ApiError {
         match self {
             Self::Status { code: 401, .. } => f.write_str("the cluster rejects the credentials (HTTP 401)"),
             Self::Status { code, message, .. } if message.is_empty() => write!(f, "HTTP {code}"),
-            Self::Status { message, .. } | Self::Transport(message) => f.write_str(message),
+            Self::Status { message, .. } | Self::Transport(message) | Self::TooLarge(message) => f.write_str(message),
+            Self::NoMemory => f.write_str("other answers hold the memory that this one needs (--memory-budget)"),
             Self::NotKubernetes { code: 503 } => {
                 f.write_str("the service is unavailable (HTTP 503); check `kubectl get apiservices`")
             }

@@ -5,6 +5,7 @@
 //!
 //! Only the connection's task talks to a cluster that is down. All other code reads the connection's state.
 
+mod answer;
 mod api;
 mod argo;
 mod connection;

@@ -12,7 +12,8 @@ use tokio::sync::Semaphore;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::{self, Message, protocol::Role};
 
-use super::session::{read, send, transport, within};
+use super::answer::read_short;
+use super::session::{send, transport, within};
 use super::{ApiError, ClusterClient};
 use crate::{model::escape, process::keep_ends};
 
@@ -83,7 +84,7 @@ impl ClusterClient {
         ]);
         let response = send(&self.session.upgradable_client()?, request).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            let (code, body) = read(response).await?;
+            let (code, body) = read_short(self.session.server(), response).await?;
             return Err(ApiError::from_response(code, &body));
         }
         hyper::upgrade::on(response).await.map_err(transport)

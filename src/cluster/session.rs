@@ -2,9 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use kube::client::Body;
 use parking_lot::Mutex;
@@ -14,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::answer::{parse, read_short};
 use super::transport::{Client, Transport};
 use super::watch::{Reflectors, Watches};
 use super::{ApiError, Kubeconfig, Settings, discovery::Discovery};
@@ -23,9 +22,6 @@ use crate::error::{Failure, Result, chain};
 /// A server allows 100 streams on a socket. The first socket keeps room for requests and probes.
 const WATCHES_BESIDE_REQUESTS: usize = 60;
 const WATCHES_ALONE: usize = 95;
-/// A page of a list fits in this even when every object is as large as etcd allows.
-const MAX_RESPONSE: usize = 192 << 20;
-const MAX_PROBE_RESPONSE: usize = 2 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct ProbeResult {
@@ -171,7 +167,7 @@ impl Session {
         let request = Request::get(path).body(Body::empty()).map_err(transport)?;
         let response = send(&self.client, request).await?;
         let protocol = format!("{:?}", response.version());
-        let (code, body) = collect(response, MAX_PROBE_RESPONSE).await?;
+        let (code, body) = read_short(&self.server, response).await?;
         Ok((protocol, parse(code, &body)?))
     }
 
@@ -202,24 +198,6 @@ pub(super) fn transport(error: impl std::error::Error + 'static) -> ApiError {
 pub(super) async fn send(client: &Client, request: Request<Body>) -> Result<Response<Incoming>, ApiError> {
     // The outer layer says only "client error (Connect)".
     client.clone().oneshot(request).await.map_err(|error| ApiError::Transport(chain(error.source().unwrap_or(&*error))))
-}
-
-pub(super) async fn read(response: Response<Incoming>) -> Result<(u16, Bytes), ApiError> {
-    collect(response, MAX_RESPONSE).await
-}
-
-async fn collect(response: Response<Incoming>, limit: usize) -> Result<(u16, Bytes), ApiError> {
-    let code = response.status().as_u16();
-    let body = Limited::new(response.into_body(), limit).collect().await;
-    Ok((code, body.map_err(|error| ApiError::Transport(chain(&*error)))?.to_bytes()))
-}
-
-/// The object in a successful answer.
-pub(super) fn parse(code: u16, body: &[u8]) -> Result<Value, ApiError> {
-    if !(200..300).contains(&code) {
-        return Err(ApiError::from_response(code, body));
-    }
-    serde_json::from_slice(body).ok().filter(Value::is_object).ok_or(ApiError::NotKubernetes { code })
 }
 
 pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {

@@ -11,9 +11,15 @@ use cel::common::value::{CowVal, Val};
 use cel::{Context, ExecutionError, FunctionContext, IdedExpr};
 use regex::RegexBuilder;
 
+use crate::util::budget;
+
 /// What the expressions of one document may cost together. A value costs 1, and 1 more for each 16 bytes.
 pub(super) const ALLOWANCE: usize = 1_000_000;
 const BYTES_PER_UNIT: usize = 16;
+/// An estimate of the memory that the interpreter takes for each unit, until the expression has its result.
+const MEMORY_PER_UNIT: usize = 64;
+/// The render is charged for that memory after each so many units.
+const CHARGE_STEP: usize = 8192;
 const MAX_VALUE_DEPTH: usize = 128;
 /// Pairs of a compiled regex's size and its cost. A short pattern such as `\w{100}` compiles to megabytes.
 const PATTERN_COSTS: [(usize, usize); 2] = [(32 << 10, 200), (1 << 20, 10_000)];
@@ -29,12 +35,16 @@ type Function = Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Outcome<
 thread_local! {
     /// The remaining allowance. Once overdrawn it stays `None`, because `||` and `exists` swallow errors.
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+    /// The units of the running expression that the render has been charged for, and those since.
+    static CHARGED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 }
 
 /// Runs `work` on this thread and deducts its cost from `allowance`. Returns `None` if that is not enough.
 pub(super) fn within<T>(allowance: &mut usize, work: impl FnOnce() -> T) -> Option<T> {
     LEFT.set(Some(*allowance));
+    CHARGED.set((0, 0));
     let result = work();
+    budget::refund(CHARGED.get().0 * MEMORY_PER_UNIT);
     *allowance = LEFT.take()?;
     Some(result)
 }
@@ -130,6 +140,14 @@ fn wrap(tree: &mut IdedExpr, function: &str) {
 
 fn charge(cost: usize) -> Result<(), ExecutionError> {
     LEFT.set(LEFT.get().and_then(|left| left.checked_sub(cost)));
+    if LEFT.get().is_some() {
+        let (charged, new) = CHARGED.get();
+        let due = (new + cost) / CHARGE_STEP * CHARGE_STEP;
+        CHARGED.set((charged + due, new + cost - due));
+        if due > 0 && budget::charge(due * MEMORY_PER_UNIT).is_err() {
+            LEFT.set(None);
+        }
+    }
     LEFT.get().map(drop).ok_or_else(|| ExecutionError::InternalError(String::new()))
 }
 

@@ -8,6 +8,7 @@ mod reads;
 mod syntax;
 mod variables;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, sync::Arc};
 
 use cel::Context;
@@ -20,10 +21,18 @@ use self::syntax::Piece;
 pub use self::variables::Variable;
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::manifest::describe;
-use crate::util::{Segment, truncate_middle};
+use crate::manifest::{Weight, describe};
+use crate::util::{Segment, budget, truncate_middle};
 
-pub struct Scope(Context<'static, 'static>);
+/// The most memory for the results of the expressions in a resource, such as an AppSet, for one target.
+const MAX_RESULTS: usize = 32 << 20;
+
+pub struct Scope {
+    context: Context<'static, 'static>,
+    /// The memory of all results so far.
+    results: AtomicUsize,
+    max_results: usize,
+}
 
 impl Scope {
     pub fn new(variables: &Map<String, Value>) -> Self {
@@ -31,7 +40,23 @@ impl Scope {
         for (name, value) in variables {
             context.add_variable_as_val(name, convert::to_cel(value));
         }
-        Self(context)
+        Self { context, results: AtomicUsize::new(0), max_results: MAX_RESULTS }
+    }
+
+    /// A scope whose results may take as much memory as the render that they are part of.
+    pub fn for_render(variables: &Map<String, Value>) -> Self {
+        Self { max_results: usize::MAX, ..Self::new(variables) }
+    }
+
+    fn charge(&self, result: &Value) -> Result<(), String> {
+        let memory = Weight::of(result).memory;
+        if self.results.fetch_add(memory, Ordering::Relaxed) + memory > self.max_results {
+            return Err(format!(
+                "the results of the expressions take more than the limit of {} MiB",
+                MAX_RESULTS >> 20
+            ));
+        }
+        budget::charge(memory)
     }
 
     /// Evaluates each `${{ }}` in the strings and keys of `document`. Results are never evaluated again.
@@ -70,7 +95,7 @@ impl Condition {
 
     /// The expression's value, or `None` if it reads a missing key.
     pub fn value(&self, scope: &Scope) -> Result<Option<Value>> {
-        match self.program.run(&scope.0, &mut { meter::ALLOWANCE }) {
+        match self.program.run(&scope.context, &mut { meter::ALLOWANCE }) {
             Ok(value) => Ok(Some(value)),
             Err(EvalError::MissingKey(_)) => Ok(None),
             Err(problem) => Err(failed(&self.source, problem)),
@@ -148,7 +173,8 @@ impl<'a> Expansion<'a> {
     }
 
     fn evaluate(&mut self, source: &str) -> Result<Value, ExpandError> {
-        let result = Program::compile(source).and_then(|program| program.run(&self.scope.0, &mut self.allowance));
+        let result = Program::compile(source).and_then(|program| program.run(&self.scope.context, &mut self.allowance));
+        let result = result.and_then(|value| self.scope.charge(&value).map(|()| value).map_err(EvalError::Other));
         result.map_err(|problem| ExpandError::Expression(source.into(), problem))
     }
 

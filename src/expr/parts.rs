@@ -38,7 +38,7 @@ pub fn parts<'a>(text: &'a str, scope: Option<&Scope>) -> Result<Vec<Part<'a>>> 
 impl Condition {
     /// As [`Self::test`], but a missing key is an error.
     pub fn test_strictly(&self, scope: &Scope) -> Result<bool> {
-        match self.program.run(&scope.0, &mut { meter::ALLOWANCE }) {
+        match self.program.run(&scope.context, &mut { meter::ALLOWANCE }) {
             Ok(Value::Bool(truth)) => Ok(truth),
             Ok(other) => Err(failed(&self.source, format_args!("it gives {}, not true or false", describe(&other)))),
             // A key that the condition does not spell out was computed from a value, which may be secret.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{convert::to_json, meter, reads, variables};
-use crate::util::truncate_middle;
+use crate::util::{budget, truncate_middle};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_DEPTH: usize = 100;
@@ -103,10 +103,13 @@ impl Program {
     pub fn run(&self, context: &Context, allowance: &mut usize) -> Result<Value, EvalError> {
         let mut evaluate = || match meter::within(allowance, || context.resolve(&self.tree)) {
             Some(result) => to_json(&result?),
-            None => Err(EvalError::Other("it computes too much: its loops or values are too large".into())),
+            None => {
+                let too_much = || "it computes too much: its loops or values are too large".into();
+                Err(EvalError::Other(budget::charge(0).err().unwrap_or_else(too_much)))
+            }
         };
         if self.depth > MAX_INLINE_DEPTH {
-            on_deep_stack(evaluate)?
+            on_deep_stack(budget::inherit(evaluate))?
         } else {
             catch_unwind(AssertUnwindSafe(&mut evaluate)).map_err(|_| interpreter_panicked())?
         }

@@ -160,3 +160,10 @@ fn only_what_is_read_is_digested() {
     assert_ne!(digest(json!({"env": "a"})), digest(json!({"env": "b"})));
     assert_ne!(digest(json!({"env": null})), digest(json!({})));
 }
+
+#[test]
+fn the_results_of_one_scope_have_a_limit_together() {
+    let scope = Scope::new(&Map::from_iter([("text".to_owned(), "x".repeat(1 << 20).into())]));
+    let refusal = (0..40).find_map(|_| scope.expand(&"${{ text }}".into()).err()).unwrap();
+    assert!(refusal.message.ends_with("take more than the limit of 32 MiB"), "{refusal}");
+}

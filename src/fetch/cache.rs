@@ -125,6 +125,10 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.state.lock().done.remove(&key);
     }
 
+    pub fn clear(&self) {
+        self.state.lock().done.clear();
+    }
+
     fn find_or_start<F>(&self, key: Digest, freshness: Freshness, work: impl Fn(Option<V>) -> F) -> Found<V>
     where
         F: Future<Output = Result<V>> + Send + 'static,

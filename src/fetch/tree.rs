@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tempfile::TempPath;
 
 use super::{Files, confine, disk_failure, failed, is_within, join, limits};
+use crate::util::{Permit, budget::Reserved};
 use crate::{error::Result, process::scratch_file};
 
 /// As many links as Linux follows in one path.
@@ -41,10 +42,16 @@ impl Node {
 
 /// What a selection has found so far.
 #[derive(Default)]
-struct Selection {
+pub struct Selection {
     files: Vec<(String, Span)>,
     broken_links: BTreeMap<String, String>,
     visited: usize,
+}
+
+impl Selection {
+    pub fn size(&self) -> u64 {
+        self.files.iter().map(|(_, span)| span.length).sum()
+    }
 }
 
 /// The files and links of a source. Its methods block.
@@ -155,8 +162,14 @@ impl Tree {
         Ok(content.into())
     }
 
-    /// The files below `sub_path`, with links replaced by their targets.
+    /// Lists and reads in one step, outside the memory budget.
+    #[cfg(test)]
     pub fn select(&self, sub_path: &str) -> Result<Files> {
+        self.read_selected(self.list(sub_path)?, None)
+    }
+
+    /// The files below `sub_path`, with links replaced by their targets.
+    pub fn list(&self, sub_path: &str) -> Result<Selection> {
         let top = self.follow(sub_path)?;
         let mut selection = Selection::default();
         match self.nodes.get(&top) {
@@ -165,15 +178,19 @@ impl Tree {
             }
             _ => self.collect(&top, "", &mut Vec::new(), &mut selection)?,
         }
-        let Selection { files: found, broken_links, .. } = selection;
-        if found.is_empty() && !sub_path.is_empty() {
+        if selection.files.is_empty() && !sub_path.is_empty() {
             return Err(failed(format!("subPath {sub_path:?} does not exist in {}", self.revision)));
         }
-        let size: u64 = found.iter().map(|(_, span)| span.length).sum();
-        if size > limits::SELECTED {
+        if selection.size() > limits::SELECTED {
             let limit = limits::size(limits::SELECTED);
             return Err(failed(format!("its files are larger than the limit of {limit}; take fewer with subPath")));
         }
+        Ok(selection)
+    }
+
+    /// Reads the files of `selection`. `permit` is held for as long as any of them is in memory.
+    pub fn read_selected(&self, selection: Selection, permit: Option<Permit>) -> Result<Files> {
+        let (size, Selection { files: found, broken_links, .. }) = (selection.size(), selection);
         // All contents share one allocation, which the allocator can return to the system as a whole.
         let (scratch, mut all) = (File::open(&self.scratch).map_err(disk_failure)?, vec![0; size as usize]);
         let mut rest = all.as_mut_slice();
@@ -182,7 +199,7 @@ impl Tree {
             scratch.read_exact_at(content, span.start).map_err(disk_failure)?;
             rest = tail;
         }
-        let mut all = Bytes::from(all);
+        let mut all = Bytes::from_owner(Reserved { bytes: all, _held: permit });
         let files: Files = found.into_iter().map(|(path, span)| (path, all.split_to(span.length as usize))).collect();
         files.check_folders().map(|()| files.with_broken_links(broken_links))
     }

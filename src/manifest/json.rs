@@ -3,12 +3,21 @@
 use serde_json::{Deserializer, Value, value::RawValue};
 
 use super::scalar::{float, unsigned};
-use super::{Budget, Documents, ParseError, limits::check_depth};
+use super::{Budget, Documents, ParseError, Weight, limits::check_depth};
 use crate::util::walk_mut;
 
 /// The documents of `text`, or `None` if it is not JSON throughout.
 pub(super) fn read(text: &str, budget: &mut Budget) -> Result<Option<Documents>, ParseError> {
     let mut spent = budget.clone();
+    let documents = read_all(text, &mut spent)?;
+    match documents {
+        Some(_) => *budget = spent,
+        None => spent.abandon(budget),
+    }
+    Ok(documents)
+}
+
+fn read_all(text: &str, spent: &mut Budget) -> Result<Option<Documents>, ParseError> {
     let mut documents = Vec::new();
     let mut stream = Deserializer::from_str(text).into_iter::<&RawValue>();
     let (mut line, mut counted) = (1, 0);
@@ -18,10 +27,11 @@ pub(super) fn read(text: &str, budget: &mut Budget) -> Result<Option<Documents>,
         line += text[counted..start].matches('\n').count();
         counted = start;
 
-        let (values, depth) = measure(raw.get());
+        let Weight { values, depth, memory, .. } = Weight::of_json(raw.get().as_bytes());
         check_depth(depth)
             .and_then(|()| spent.spend_document())
             .and_then(|()| spent.spend_values(values))
+            .and_then(|()| spent.spend_memory(memory))
             .map_err(|problem| ParseError { problem, position: Some((line, 1)) })?;
         let Ok(mut document) = serde_json::from_str::<Value>(raw.get()) else { return Ok(None) };
         walk_mut(&mut document, &mut normalise_number);
@@ -29,29 +39,7 @@ pub(super) fn read(text: &str, budget: &mut Budget) -> Result<Option<Documents>,
             documents.push((line, document));
         }
     }
-    *budget = spent;
     Ok(Some(documents))
-}
-
-/// Estimates the number of values in valid JSON, and finds its depth, without allocating.
-fn measure(json: &str) -> (usize, usize) {
-    let (mut values, mut depth, mut deepest, mut quoted) = (1, 0, 0, false);
-    let mut bytes = json.bytes();
-    while let Some(byte) = bytes.next() {
-        match (byte, quoted) {
-            (b'"', _) => quoted = !quoted,
-            (b'\\', true) => drop(bytes.next()),
-            (b',', false) => values += 1,
-            (b'[' | b'{', false) => {
-                values += 1;
-                depth += 1;
-                deepest = deepest.max(depth);
-            }
-            (b']' | b'}', false) => depth -= 1,
-            _ => {}
-        }
-    }
-    (values, deepest)
 }
 
 fn normalise_number(value: &mut Value) {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap};
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 use serde_json::{Map, Value};
 
-use super::limits::{Weight, check_depth, too_deep};
+use super::limits::{Weight, check_depth, entry_memory, item_memory, text_memory, too_deep};
 use super::{Budget, Dialect, Documents, ParseError, hints, scalar::Scalar, text::position, yaml11};
 
 pub(super) fn read(text: &str, dialect: Dialect, budget: &mut Budget) -> Result<Documents, ParseError> {
@@ -33,6 +33,7 @@ pub(super) fn read(text: &str, dialect: Dialect, budget: &mut Budget) -> Result<
             *budget = builder.budget;
             return Ok(builder.documents);
         };
+        std::mem::take(&mut builder.budget).abandon(budget);
         drop(builder);
         if retries == 0 || !yaml11::repair(&mut text, &error) {
             return Err(syntax(&error, &text));
@@ -82,8 +83,8 @@ impl Node<'_> {
     fn weight(&self) -> Weight {
         match self {
             Self::Collection(value) => Weight::of(value),
-            Self::Scalar(Scalar::Text(text)) => Weight { values: 1, bytes: text.len(), depth: 0 },
-            _ => Weight { values: 1, bytes: 0, depth: 0 },
+            Self::Scalar(Scalar::Text(text)) => Weight::of_scalar(Some(text)),
+            _ => Weight::of_scalar(None),
         }
     }
 }
@@ -156,6 +157,13 @@ impl<'a> Builder<'a> {
             self.budget.spend_copy(weight)?;
             self.anchors.insert(anchor, (node.clone(), weight));
         }
+        let text = if let Node::Scalar(Scalar::Text(text)) = &node { text_memory(text.len()) } else { 0 };
+        let slot = match self.open.last() {
+            Some((Open::List(items), _)) => item_memory(items.len()),
+            Some((Open::Map(map, Awaiting::Key), _)) => entry_memory(map.len()),
+            _ => 0,
+        };
+        self.budget.spend_memory(text + slot)?;
         match self.open.last_mut() {
             None => {
                 let document = node.into_value()?;

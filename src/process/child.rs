@@ -3,12 +3,14 @@
 use std::os::{fd::OwnedFd, unix::fs::PermissionsExt};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, path::PathBuf, process::ExitStatus, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, io, path::PathBuf, process::ExitStatus, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
-use tokio::process::{Child, Command};
+use tokio::time::Instant;
 
-use super::os::{self, KillOnDrop};
+use super::memory::ToolMemory;
+use super::os::{self, Child, KillOnDrop};
+use crate::util::budget::Shortage;
 
 /// A process can fill some tens of megabytes in this time.
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(25);
@@ -32,32 +34,59 @@ pub(super) fn find(program: &str) -> Option<PathBuf> {
     SEARCH_PATH.iter().map(|folder| folder.join(program)).find(executable)
 }
 
-/// Starts `command` as the leader of a new session, which also keeps it from prompting on the hub's terminal.
-///
-/// The kernel caps its `memory` and the size of each file, in bytes. `ruleset` is `None` if the kernel has no Landlock.
-#[allow(unsafe_code)]
-pub fn spawn(
-    mut command: Command,
-    memory: u64,
-    file_size: u64,
-    ruleset: Option<OwnedFd>,
-    is_offline: bool,
-) -> io::Result<(Child, KillOnDrop)> {
+/// One start of a program.
+pub struct Launch {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    /// The whole environment.
+    pub env: BTreeMap<OsString, OsString>,
+    pub folder: PathBuf,
+    pub stdio: [OwnedFd; 3],
+    /// The limit on the memory of each process, in bytes.
+    pub memory: u64,
+    /// The limit on the size of each file, in bytes.
+    pub file_size: u64,
+    /// Whether the kernel keeps the process off the network.
+    pub is_offline: bool,
+}
+
+/// Why a tool was stopped.
+pub(super) enum Stopped {
+    Memory(Shortage),
+    /// `was_computing` is false for a tool that has mostly waited, as for a server.
+    Deadline {
+        was_computing: bool,
+    },
+    Output,
+    /// The render has no memory for the output. The text says so.
+    Render(String),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Stopped {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// `ruleset` is `None` if the kernel has no Landlock.
+pub fn spawn(launch: Launch, ruleset: Option<OwnedFd>) -> io::Result<(Child, KillOnDrop)> {
     if ruleset.is_none() && IS_CONFINEMENT_REQUIRED.load(Ordering::Relaxed) {
         return Err(io::Error::other(
             "the hub's node has no Landlock, so a tool could read the hub's token and other Apps' files. \
              Move the hub to a node that has it, or set the chart's allowUnconfinedTools (--allow-unconfined-tools)",
         ));
     }
-    // SAFETY: between fork and exec the closure makes only system calls, and neither allocates nor locks.
-    unsafe {
-        command.kill_on_drop(true).pre_exec(move || {
-            setsid()?;
-            lower_limit(Resource::Fsize, file_size)?;
-            lower_limit(Resource::Core, 0)
-        });
-    }
-    os::spawn(command, memory, ruleset, is_offline)
+    os::spawn(launch, ruleset)
+}
+
+/// Makes this process the leader of a new session, which also keeps it from prompting on the hub's terminal.
+///
+/// This runs before `exec`, so it must neither allocate nor lock.
+pub(super) fn detach_and_limit(file_size: u64) -> io::Result<()> {
+    setsid()?;
+    lower_limit(Resource::Fsize, file_size)?;
+    lower_limit(Resource::Core, 0)
 }
 
 /// Lowers the soft and hard limit of this process to at most `cap`.
@@ -67,16 +96,26 @@ pub(super) fn lower_limit(resource: Resource, cap: u64) -> io::Result<()> {
     Ok(setrlimit(resource, Rlimit { current: capped(current), maximum: capped(maximum) })?)
 }
 
-/// Waits for `child`, and fails with [`io::ErrorKind::OutOfMemory`] if its resident memory is more than `memory` bytes.
+/// Waits for `child`, for as long as it has time and `memory` has room for it.
 ///
-/// The kernel's cap misses one allocation of any size that Go maps over address space it has reserved.
-pub(super) async fn wait_within(child: &mut Child, memory: u64) -> io::Result<ExitStatus> {
+/// The kernel's cap knows nothing of other tools, and misses an allocation that Go maps over address space it has reserved.
+pub(super) async fn wait_within(
+    child: &mut Child,
+    memory: &mut ToolMemory,
+    deadline: Duration,
+) -> Result<ExitStatus, Stopped> {
+    let started = Instant::now();
     loop {
         if let Ok(status) = tokio::time::timeout(MEMORY_CHECK_INTERVAL, child.wait()).await {
-            return status;
+            return Ok(status?);
         }
-        if child.id().and_then(os::resident_bytes).is_some_and(|bytes| bytes > memory) {
-            return Err(io::ErrorKind::OutOfMemory.into());
+        if let Some(bytes) = child.id().and_then(os::resident_bytes) {
+            memory.follow(bytes as usize).map_err(Stopped::Memory)?;
+        }
+        if started.elapsed() > deadline {
+            // A loop that shares its core with many others still gets this part of the time.
+            let was_computing = child.id().and_then(os::cpu_time).is_some_and(|time| time > deadline / 30);
+            return Err(Stopped::Deadline { was_computing });
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
-use tokio::sync::Semaphore;
-
-use crate::util::{Limiter, PerServer, acquire};
+use crate::metrics::METRICS;
+use crate::util::{FairSemaphore, Limiter, PerServer, limiter::current_namespace};
 
 const QUEUE: &str = "tools";
 
@@ -19,10 +18,12 @@ const PER_SERVER: usize = 8;
 
 /// Runs `work` once it has a permit. `server` is the server that it mostly waits for, if any.
 pub(super) async fn with_permit<T>(server: Option<String>, work: impl Future<Output = T>) -> T {
-    static SERVERS: PerServer<Semaphore> = PerServer::new();
+    static SERVERS: PerServer<FairSemaphore> = PerServer::new();
     let Some(server) = server else { return LOCAL.run(work).await };
-    let share = SERVERS.get(server, || Semaphore::new(PER_SERVER));
-    let _permit = acquire(QUEUE, &share).await;
+    let share = SERVERS.get(server, || FairSemaphore::new(PER_SERVER));
+    let queued = METRICS.queued(QUEUE);
+    let _permit = share.acquire(current_namespace(), 1).await;
+    drop(queued);
     REMOTE.run(work).await
 }
 

@@ -4,13 +4,14 @@
 
 mod child;
 mod concurrency;
+mod memory;
 mod os;
 pub(crate) mod scratch;
 mod tool;
 mod versions;
 
 pub use self::child::require_confinement;
-pub use self::os::{limit_malloc_arenas, release_free_memory, socket_path};
+pub use self::os::{limit_malloc_arenas, memory_limit, release_free_memory, socket_path};
 pub use self::scratch::{scratch, scratch_file};
 pub use self::tool::{Tool, keep_ends, shorten};
 pub use self::versions::{ToolVersion, versions};

@@ -1,23 +1,26 @@
 //! Runs one external program, and turns its failure into a message.
 
 use std::ffi::{OsStr, OsString};
+use std::os::{fd::OwnedFd, unix::process::ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
-use std::{fs::File, io, os::unix::process::ExitStatusExt, time::Duration};
+use std::{fs::File, io, process::ExitStatus, time::Duration};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::{child, concurrency, os};
+use super::child::{self, Launch, Stopped};
+use super::{concurrency, memory::ToolMemory, os};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
+use crate::util::budget::{self, Shortage, TOOLS};
 use crate::util::truncate_middle;
 
 const MIB: u64 = 1 << 20;
 const DEADLINE: Duration = Duration::from_secs(60);
-const MEMORY: u64 = 1024 * MIB;
 const OUTPUT: u64 = 128 * MIB;
 const FILE_SIZE: u64 = 512 * MIB;
+/// How long the pipes may stay open after the tool and its group have ended.
+const PIPE_GRACE: Duration = Duration::from_secs(10);
 /// How much of each end of stderr is read into memory.
 const STDERR_END: usize = 32 * 1024;
 /// How much of stderr a failure shows.
@@ -31,7 +34,7 @@ pub struct Tool {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     stdin: Vec<u8>,
-    stdout: Stdio,
+    stdout: Option<File>,
     deadline: Duration,
     memory: u64,
     file_size: u64,
@@ -39,6 +42,7 @@ pub struct Tool {
     readable: Vec<PathBuf>,
     server: Option<String>,
     is_offline: bool,
+    is_repeatable: bool,
 }
 
 impl Tool {
@@ -50,14 +54,15 @@ impl Tool {
             args: Vec::new(),
             env: Vec::new(),
             stdin: Vec::new(),
-            stdout: Stdio::piped(),
+            stdout: None,
             deadline: DEADLINE,
-            memory: MEMORY,
+            memory: TOOLS.largest() as u64,
             file_size: FILE_SIZE,
             output: OUTPUT,
             readable: Vec::new(),
             server: None,
             is_offline: false,
+            is_repeatable: false,
         }
     }
 
@@ -87,7 +92,7 @@ impl Tool {
 
     /// Sends the output to `file` instead of returning it.
     pub fn stdout(mut self, file: File) -> Self {
-        self.stdout = file.into();
+        self.stdout = Some(file);
         self
     }
 
@@ -97,9 +102,9 @@ impl Tool {
         self
     }
 
-    /// How many bytes of memory each of the tool's processes may use. Default: 1 GiB.
+    /// How many bytes of memory the tool's processes may use. Default, and at most: what the budget allows one tool.
     pub fn memory(mut self, bytes: u64) -> Self {
-        self.memory = bytes;
+        self.memory = self.memory.min(bytes);
         self
     }
 
@@ -133,6 +138,12 @@ impl Tool {
         self
     }
 
+    /// Declares that the tool may be stopped and started again when other tools hold the memory that it needs.
+    pub fn repeatable(mut self) -> Self {
+        self.is_repeatable = true;
+        self
+    }
+
     /// Fails with [`Reason::ToolMissing`] unless `program` is installed. Use this for programs that a tool starts.
     pub fn require(program: &str) -> Result<PathBuf> {
         let missing = format!("{program} is not installed: it is not on the hub's PATH");
@@ -147,82 +158,145 @@ impl Tool {
     /// As [`Self::run`], and also returns both ends of stderr.
     pub async fn run_with_stderr(self, reason: Reason) -> Result<(Vec<u8>, String)> {
         let program = Self::require(&self.program)?;
-        let (name, server) = (self.program.clone(), self.server.clone());
-        let Self { deadline, memory, file_size, output, .. } = self;
-        let run = Box::pin(async { tokio::time::timeout(deadline, self.execute(&program)).await });
-        let problem = match concurrency::with_permit(server, run).await {
-            Ok(Ok((status, stdout, stderr))) if status.success() => return Ok((stdout, stderr)),
-            Ok(Ok((status, _, stderr))) => explain(status, &stderr, memory, file_size),
-            Ok(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
-                format!("printed more than {} MiB and was stopped", output / MIB)
+        let ended = concurrency::with_permit(self.server.clone(), Box::pin(self.execute_within_budget(&program))).await;
+        let (problem, is_limit) = match ended {
+            Ok((status, stdout, stderr)) if status.success() => return Ok((stdout, stderr)),
+            Ok((status, _, stderr)) => match self.limit_in(status, &stderr) {
+                Some(limit) => (limit, true),
+                None => (explain(status, &stderr), false),
+            },
+            Err(Stopped::Memory(Shortage::Exceeded)) => (self.out_of_memory(), true),
+            Err(Stopped::Memory(Shortage::Busy)) => {
+                ("was stopped, because other tools hold the memory that it needs (--memory-budget)".into(), false)
             }
-            Ok(Err(error)) if error.kind() == io::ErrorKind::OutOfMemory && error.raw_os_error().is_none() => {
-                out_of_memory(memory)
+            Err(Stopped::Deadline { was_computing }) => {
+                (format!("did not finish within {:?} and was stopped", self.deadline), was_computing)
             }
-            Ok(Err(error)) => format!("could not be run: {error}"),
-            Err(_) => format!("did not finish within {deadline:?} and was stopped"),
+            Err(Stopped::Output) => (format!("printed more than {} MiB and was stopped", self.output / MIB), true),
+            Err(Stopped::Render(problem)) => (format!("was stopped: {problem}"), false),
+            Err(Stopped::Io(error)) => (format!("could not be run: {error}"), false),
         };
-        Err(Failure::new(reason, format!("{name} {problem}")))
+        let message = format!("{} {problem}", self.program);
+        if is_limit {
+            budget::note_limit(&message);
+        }
+        Err(Failure::new(reason, message))
     }
 
-    async fn execute(self, program: &Path) -> io::Result<(ExitStatus, Vec<u8>, String)> {
-        let mut command = Command::new(program);
-        command
-            .args(&self.args)
-            .current_dir(&self.folder)
-            .env_clear()
-            .env("PATH", std::env::join_paths(&*child::SEARCH_PATH).map_err(io::Error::other)?)
-            .env("HOME", &self.folder)
-            .env("TMPDIR", &self.folder)
-            .env("LC_ALL", "C")
-            .env("AWS_EC2_METADATA_DISABLED", "true")
-            // Go collects garbage harder near this limit, instead of running into the cap. Threads' stacks count too.
-            .env("GOMEMLIMIT", (self.memory / 4 * 3).to_string())
-            .env("GOMAXPROCS", concurrency::cores().to_string())
-            .envs(self.env)
-            .stdin(if self.stdin.is_empty() { Stdio::null() } else { Stdio::piped() })
-            .stdout(self.stdout)
-            .stderr(Stdio::piped());
-        let ruleset = os::ruleset(program, &self.readable, &self.folder).map_err(io::Error::other)?;
-        let (mut child, kill_on_drop) = child::spawn(command, self.memory, self.file_size, ruleset, self.is_offline)?;
-
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let feed = async move {
-            if let Some(mut stdin) = stdin {
-                // A tool may stop reading. Its exit status says whether that is a failure.
-                let _ = stdin.write_all(&self.stdin).await;
+    async fn execute_within_budget(&self, program: &Path) -> Result<Ended, Stopped> {
+        let mut memory = ToolMemory::reserve(&self.program, self.memory as usize, self.is_repeatable).await;
+        loop {
+            match self.execute(program, &mut memory).await {
+                Err(Stopped::Memory(Shortage::Busy)) if self.is_repeatable => {}
+                ended => {
+                    memory.finish();
+                    return ended;
+                }
             }
+            memory.wait_for_more().await;
+        }
+    }
+
+    fn launch(&self, program: &Path, stdio: [OwnedFd; 3]) -> io::Result<Launch> {
+        let standard: [(&str, OsString); 7] = [
+            ("PATH", std::env::join_paths(&*child::SEARCH_PATH).map_err(io::Error::other)?),
+            ("HOME", self.folder.clone().into()),
+            ("TMPDIR", self.folder.clone().into()),
+            ("LC_ALL", "C".into()),
+            ("AWS_EC2_METADATA_DISABLED", "true".into()),
+            // Go collects garbage harder near this limit, instead of running into the cap. Threads' stacks count too.
+            ("GOMEMLIMIT", (self.memory / 4 * 3).to_string().into()),
+            ("GOMAXPROCS", concurrency::cores().to_string().into()),
+        ];
+        let standard = standard.into_iter().map(|(key, value)| (OsString::from(key), value));
+        Ok(Launch {
+            program: program.to_owned(),
+            args: self.args.clone(),
+            env: standard.chain(self.env.iter().cloned()).collect(),
+            folder: self.folder.clone(),
+            stdio,
+            memory: self.memory,
+            file_size: self.file_size,
+            is_offline: self.is_offline,
+        })
+    }
+
+    async fn execute(&self, program: &Path, memory: &mut ToolMemory) -> Result<Ended, Stopped> {
+        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let input = if self.stdin.is_empty() { File::open("/dev/null")?.into() } else { OwnedFd::from(stdin.0) };
+        let piped = OwnedFd::from(stdout.1);
+        let output = self.stdout.as_ref().map(File::try_clone).transpose()?.map_or(piped, OwnedFd::from);
+        let launch = self.launch(program, [input, output, stderr.1.into()])?;
+        let ruleset = os::ruleset(program, &self.readable, &self.folder).map_err(io::Error::other)?;
+        let (mut child, kill_on_drop) = child::spawn(launch, ruleset)?;
+
+        let mut stdin = Sender::from_owned_fd(stdin.1.into())?;
+        let feed = async move {
+            // A tool may stop reading. Its exit status says whether that is a failure.
+            let _ = stdin.write_all(&self.stdin).await;
             Ok(())
         };
         let exit = async move {
-            let status = child::wait_within(&mut child, self.memory).await;
+            let status = child::wait_within(&mut child, memory, self.deadline).await;
             // Processes that the tool left running would keep the pipes open.
             drop(kill_on_drop);
             status
         };
-        let stdout = read_output(stdout, self.output);
-        let (status, stdout, stderr, ()) = tokio::try_join!(exit, stdout, read_ends(stderr), feed)?;
+        let stdout = read_output(Receiver::from_owned_fd(stdout.0.into())?, self.output);
+        let stderr = read_ends(Receiver::from_owned_fd(stderr.0.into())?);
+        let all = async { tokio::try_join!(exit, stdout, stderr, feed) };
+        let all = tokio::time::timeout(self.deadline.saturating_add(PIPE_GRACE), all).await;
+        let (status, stdout, stderr, ()) = all.map_err(|_| Stopped::Deadline { was_computing: false })??;
         Ok((status, stdout, stderr))
+    }
+
+    /// The limit that has ended a tool, if one has.
+    fn limit_in(&self, status: ExitStatus, stderr: &str) -> Option<String> {
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
+        // Go follows these messages with a stack dump that tells a user nothing.
+        if says(&["runtime: out of memory", "fatal error: out of memory", "runtime: cannot allocate memory"])
+            || says(&["fatal: Out of memory", "pthread_create failed"])
+            // Go's garbage collector does not check its own allocation, and crashes if the cap has refused it.
+            || (stderr.starts_with("SIGSEGV") && says(&["runtime.(*spanQueue)"]))
+        {
+            return Some(self.out_of_memory());
+        }
+        if says(&["fatal error: stack overflow"]) {
+            return Some("recursed without end and was stopped".to_owned());
+        }
+        let is_too_large =
+            status.signal() == Some(libc::SIGXFSZ) || says(&[&format!("died of signal {}", libc::SIGXFSZ)]);
+        is_too_large.then(|| format!("wrote a file of more than {} MiB and was stopped", self.file_size / MIB))
+    }
+
+    fn out_of_memory(&self) -> String {
+        match self.memory < TOOLS.largest() as u64 {
+            true => format!("needed more than {} MiB of memory and was stopped", self.memory / MIB),
+            false => format!("was stopped, because it needed more memory than {}", TOOLS.limit()),
+        }
     }
 }
 
-async fn read_output(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> io::Result<Vec<u8>> {
+/// A tool's exit status, output and stderr.
+type Ended = (ExitStatus, Vec<u8>, String);
+
+async fn read_output(mut pipe: Receiver, limit: u64) -> Result<Vec<u8>, Stopped> {
     let mut output = Vec::new();
-    if let Some(pipe) = pipe
-        && pipe.take(limit.saturating_add(1)).read_to_end(&mut output).await? as u64 > limit
-    {
-        return Err(io::ErrorKind::FileTooLarge.into());
+    loop {
+        output.reserve(8 << 10);
+        match pipe.read_buf(&mut output).await? {
+            0 => return Ok(output),
+            _ if output.len() as u64 > limit => return Err(Stopped::Output),
+            read => budget::charge(read).map_err(Stopped::Render)?,
+        }
     }
-    Ok(output)
 }
 
 /// Reads the pipe until it closes, and keeps only the first and last part.
-async fn read_ends(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
+async fn read_ends(mut pipe: Receiver) -> Result<String, Stopped> {
     let mut kept = Vec::new();
-    if let Some(mut pipe) = pipe {
-        while pipe.read_buf(&mut kept).await? > 0 {
-            keep_ends(&mut kept);
-        }
+    while pipe.read_buf(&mut kept).await? > 0 {
+        keep_ends(&mut kept);
     }
     Ok(String::from_utf8_lossy(&kept).into_owned())
 }
@@ -234,31 +308,12 @@ pub fn keep_ends(stderr: &mut Vec<u8>) {
     }
 }
 
-fn explain(status: ExitStatus, stderr: &str, memory: u64, file_size: u64) -> String {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
-    // Go follows these messages with a stack dump that tells a user nothing.
-    if says(&["runtime: out of memory", "fatal error: out of memory", "runtime: cannot allocate memory"])
-        || says(&["fatal: Out of memory", "pthread_create failed"])
-        // Go's garbage collector does not check its own allocation, and crashes if the cap has refused it.
-        || (stderr.starts_with("SIGSEGV") && says(&["runtime.(*spanQueue)"]))
-    {
-        return out_of_memory(memory);
-    }
-    if says(&["fatal error: stack overflow"]) {
-        return "recursed without end and was stopped".to_owned();
-    }
-    if status.signal() == Some(libc::SIGXFSZ) || says(&[&format!("died of signal {}", libc::SIGXFSZ)]) {
-        return format!("wrote a file of more than {} MiB and was stopped", file_size / MIB);
-    }
+fn explain(status: ExitStatus, stderr: &str) -> String {
     match (stderr.trim(), status.code()) {
         ("", _) => format!("failed with {status}"),
         (stderr, Some(_)) => format!("failed: {}", shorten(stderr)),
         (stderr, None) => format!("failed with {status}: {}", shorten(stderr)),
     }
-}
-
-fn out_of_memory(memory: u64) -> String {
-    format!("needed more than {} MiB of memory and was stopped", memory / MIB)
 }
 
 /// Shortens stderr, between lines where possible: half of a credential would no longer be recognised and redacted.

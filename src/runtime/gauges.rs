@@ -9,6 +9,7 @@ use crate::api::{Reason, Summary};
 use crate::cluster::ConnectionState;
 use crate::metrics::{METRICS, register};
 use crate::model::{Cached, Store};
+use crate::util::budget;
 
 const PHASES: [&str; 8] =
     ["Progressing", "Soaking", "AwaitingApproval", "Paused", "RollingBack", "RolledBack", "Pinned", "Complete"];
@@ -94,6 +95,16 @@ impl Gauges {
         self.one("hubcap_connection_backoff_seconds", help, longest.as_secs_f64())
     }
 
+    fn memory(&self) -> Result<()> {
+        let size = self.by("hubcap_memory_pool_bytes", "Each pool's part of the memory budget.", "pool", &[])?;
+        let reserved = self.by("hubcap_memory_reserved_bytes", "What work holds of each pool.", "pool", &[])?;
+        for pool in budget::POOLS {
+            size(pool.name, pool.capacity() as f64);
+            reserved(pool.name, pool.used() as f64);
+        }
+        Ok(())
+    }
+
     fn caches(&self, replica: &Replica) -> Result<()> {
         fn size<T: Cached>(store: &Store<T>) -> (String, usize) {
             (store.kind().to_string(), store.count())
@@ -123,5 +134,6 @@ pub fn metrics(replica: &Replica) -> Result<String> {
     gauges.sets(leader)?;
     gauges.connections(&hubs)?;
     gauges.caches(replica)?;
+    gauges.memory()?;
     TextEncoder::new().encode_to_string(&[gauges.0.gather(), METRICS.registry.gather()].concat())
 }

@@ -9,6 +9,7 @@ use tracing::Instrument;
 
 use super::context::HubContext;
 use crate::model::{Cached, Meta, Store, Topic};
+use crate::util::limiter;
 use crate::util::{Backoff, truncate_middle};
 use crate::{api::Reason, error::Failure};
 
@@ -38,7 +39,8 @@ pub async fn supervise<T: Cached, F: Future<Output = ()> + Send + 'static>(
             if tasks.get(&key).is_none_or(|(uid, _)| *uid != object.meta().uid) {
                 let span = tracing::error_span!("resource", kind = %store.kind(), resource = %title(object.meta()));
                 let (meta, work) = (object.meta().identity(), work.clone());
-                let task = tokio::spawn(outlive_panics(move |panic| work(meta.clone(), panic)).instrument(span));
+                let run = outlive_panics(move |panic| work(meta.clone(), panic)).instrument(span);
+                let task = tokio::spawn(limiter::in_namespace(object.meta().namespace.as_str().into(), run));
                 tasks.insert(key, (object.meta().uid.clone(), AbortOnDropHandle::new(task)));
             }
         }

@@ -10,6 +10,7 @@ use crate::error::{Result, ResultExt};
 use crate::fetch::{check_image, image_command};
 use crate::references::{ContainerRun, Data};
 
+#[derive(Clone)]
 pub(super) struct Container {
     spec: template::Container,
     values: Layers,

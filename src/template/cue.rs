@@ -7,6 +7,7 @@ use super::{Document, Layers, Run, Setup, blocking, stream};
 use crate::api::{Reason, template};
 use crate::error::Result;
 
+#[derive(Clone)]
 pub(super) struct Cue {
     spec: template::Cue,
     values: Layers,

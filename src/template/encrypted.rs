@@ -9,6 +9,7 @@ use crate::api::{NameRef, Reason};
 use crate::error::{Failure, Result};
 use crate::{fetch::Files, references::References};
 
+#[derive(Clone)]
 pub(super) struct Search(Vec<String>);
 
 pub(super) struct Encrypted {

@@ -10,6 +10,7 @@ use crate::{manifest::Budget, util::Hasher};
 
 static READS: Memo<Arc<Reads>> = Memo::new();
 
+#[derive(Clone)]
 pub(super) struct Expand {
     inputs: Vec<Input>,
     values: Layers,
@@ -43,7 +44,7 @@ impl Expand {
         variables.insert("values".into(), self.values.resolve(run).await?.into());
         let (files, stream, deadline) = (run.files.clone(), run.take_stream(), run.deadline);
         blocking(move || {
-            let (scope, mut budget, start) = (Scope::new(&variables), Budget::default(), Instant::now());
+            let (scope, mut budget, start) = (Scope::for_render(&variables), Budget::default(), Instant::now());
             let mut documents = stream::read(&self.inputs, &files, stream)?;
             for Document { origin, value, .. } in &mut documents {
                 *value = scope.expand(value).at(&origin)?;

@@ -8,6 +8,7 @@ use crate::error::{Failure, Result, ResultExt};
 use crate::fetch::{confine, is_within};
 use crate::model::{ApiResource, Metadata};
 
+#[derive(Clone)]
 pub(super) struct Forbid(template::Forbid);
 
 impl Forbid {

@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use super::blocking;
 use crate::error::Result;
 use crate::fetch::{Cache, ENTRY_WEIGHT, Freshness};
-use crate::util::Digest;
+use crate::util::{Digest, budget};
 
 const CAPACITY: u64 = 4096;
 
@@ -18,7 +18,12 @@ impl<T: Clone + Send + Sync + 'static> Memo<T> {
     }
 
     pub async fn get(&self, key: Digest, compute: impl Fn() -> Result<T> + Clone + Send + 'static) -> Result<T> {
-        Ok(self.0.get(key, Freshness::within(Duration::ZERO).immutable(), |_| blocking(compute.clone())).await?.0)
+        let work = |_| {
+            let compute = compute.clone();
+            // A file that is too large to parse fails the render, which parses it too.
+            async move { budget::metered(move || blocking(compute.clone())).await.output }
+        };
+        Ok(self.0.get(key, Freshness::within(Duration::ZERO).immutable(), work).await?.0)
     }
 }
 

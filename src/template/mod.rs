@@ -18,6 +18,7 @@ mod helm;
 mod jsonnet;
 mod kbld;
 mod kustomize;
+mod limits;
 mod memo;
 mod output;
 mod renderer;
@@ -90,6 +91,6 @@ fn failed(message: impl Into<String>) -> Failure {
 
 /// Runs heavy `work` off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let done = tokio::task::spawn_blocking(work).await;
+    let done = crate::util::budget::blocking(work).await;
     done.map_err(|_| Failure::new(Reason::InternalError, "the work on the templates was cut short"))?
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
-use super::{RenderOutput, RenderPlan};
+use super::{RenderOutput, RenderPlan, limits::RenderLimits};
 use crate::error::Result;
 use crate::manifest::Weight;
 use crate::metrics::{Counted, METRICS};
@@ -22,6 +22,7 @@ const BYTES_PER_VALUE: usize = 200;
 /// Runs and caches the renders of all Apps of a hub.
 pub struct Renderer {
     deadline: Duration,
+    limits: RenderLimits,
     renders: Mutex<HashMap<Digest, Arc<OnceCell<Finished>>>>,
 }
 
@@ -41,14 +42,14 @@ impl Default for Renderer {
 impl Renderer {
     /// Gives each run of a tool `deadline`.
     pub fn with_deadline(deadline: Duration) -> Self {
-        Self { deadline, renders: Mutex::default() }
+        Self { deadline, limits: RenderLimits::default(), renders: Mutex::default() }
     }
 
     /// Renders `plan`. Plans of one hub namespace with the same inputs share a running or recent render.
     pub async fn render(&self, plan: RenderPlan) -> Result<RenderOutput> {
         let Some(key) = plan.sharing_key().await? else {
             METRICS.looked_up("render", false);
-            return Box::pin(plan.run(self.deadline)).await;
+            return Box::pin(self.limits.run(plan, self.deadline)).await;
         };
         self.evict();
         let cell = {
@@ -57,7 +58,8 @@ impl Renderer {
             renders.entry(key).or_default().clone()
         };
         // If the caller that renders is cancelled, the next waiting caller runs its own plan.
-        let finished = cell.get_or_init(|| async { Finished::new(Box::pin(plan.run(self.deadline)).await) }).await;
+        let finished =
+            cell.get_or_init(|| async { Finished::new(Box::pin(self.limits.run(plan, self.deadline)).await) }).await;
         let result = finished.result.clone();
         self.evict();
         result

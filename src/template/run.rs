@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use super::{Context, Document, blocking, failed};
 use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::process::{self, Tool};
-use crate::{error::Result, fetch::Files, manifest::MAX_BYTES};
+use crate::{error::Result, fetch::Files, manifest::MAX_BYTES, util::budget};
 
 /// A proxy address that always fails, because nothing can listen on port 0. It stops the downloads of a tool that
 /// the kernel does not keep offline, except those from loopback.
@@ -43,7 +43,7 @@ impl Run {
 
     /// A tool whose downloads fail. Sources must come through `fetch`, which checks addresses, sizes and signatures.
     pub fn offline_tool(&self, program: &str, folder: &Path) -> Tool {
-        let tool = Tool::new(program, folder).deadline(self.deadline).offline(true);
+        let tool = Tool::new(program, folder).deadline(self.deadline).offline(true).repeatable();
         tool.env("HTTP_PROXY", DEAD_PROXY).env("HTTPS_PROXY", DEAD_PROXY)
     }
 }
@@ -71,6 +71,7 @@ pub(super) fn read_folder(folder: &Path) -> Result<Vec<WrittenFile>> {
             let size = entry.metadata().map_err(|error| unreadable(error.into()))?.len();
             let too_large = || failed(format!("the output is larger than {} MiB", MAX_BYTES >> 20));
             bytes_left = bytes_left.checked_sub(size).ok_or_else(too_large)?;
+            budget::charge(size as usize).map_err(failed)?;
             let name = entry.path().strip_prefix(folder).unwrap_or(entry.path()).to_string_lossy().into_owned();
             files.push((name, fs::read(entry.path()).map_err(unreadable)?));
         }

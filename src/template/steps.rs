@@ -4,21 +4,22 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Context, Document, Layers, Run, blocking, invalid, output::PackedManifests, stream};
+use super::{Context, Document, Layers, Run, blocking, invalid, limits::RenderKey, output::PackedManifests, stream};
 use super::{container::Container, cue::Cue, expand::Expand, helm::Helm, kbld::Kbld, kustomize::Kustomize};
 use super::{forbid::Forbid, helm::describe_dropped_hook, jsonnet::Jsonnet, secrets::Provenance};
 use super::{sops::Sops, vault::Vault, ytt::Ytt};
-use crate::api::{AppSpec, template::Template};
+use crate::api::{AppSpec, keys::SYNC_ANNOTATION, template::Template};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Weight};
 use crate::model::{CRD, Metadata};
 use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
-use crate::util::{Digest, Hasher};
+use crate::util::{Digest, Hasher, budget, limiter};
 
 const MAX_WARNINGS: usize = 5;
 
 /// Everything that a render needs.
+#[derive(Clone)]
 pub struct RenderPlan {
     /// Each step with its path in the spec, such as `template[0].ytt`.
     steps: Vec<(String, Step)>,
@@ -54,7 +55,7 @@ pub(super) struct Setup<'a> {
 }
 
 /// What the output depends on. Each step adds its own inputs while it is prepared.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Dependencies {
     /// The inputs whose change requires a new render. It already has the step's spec.
     pub digest: Hasher,
@@ -69,6 +70,7 @@ pub(super) struct Dependencies {
     pub is_never_shared: bool,
 }
 
+#[derive(Clone)]
 enum Step {
     Expand(Expand),
     Ytt(Ytt),
@@ -172,6 +174,18 @@ impl RenderPlan {
         Ok(Some(key.finish()))
     }
 
+    /// What a failure at a limit is remembered by. A request to sync makes a new key, and so a new try.
+    pub(super) fn key(&self) -> RenderKey {
+        let (metadata, dependencies) = (&self.context.metadata, &self.dependencies);
+        let template = (limiter::current_namespace(), &metadata["annotations"][SYNC_ANNOTATION], &self.spec[0]);
+        // What a step reads from its target is in no digest.
+        let app = (dependencies.is_never_shared || dependencies.reads_apis).then_some(&metadata["name"]);
+        RenderKey {
+            template: Hasher::default().add(self.files.digest()).add_json(&template).finish(),
+            input: dependencies.sharing_key.clone().add(self.digest()).add_json(&app).finish(),
+        }
+    }
+
     pub(super) async fn run(self, deadline: Duration) -> Result<RenderOutput> {
         let Context { references, variables, metadata, release_name, namespace, kubernetes_version, .. } =
             &self.context;
@@ -190,6 +204,7 @@ impl RenderPlan {
         };
         let mut outcome = Ok(());
         for (path, step) in self.steps {
+            budget::settle(run.stream.iter().map(|document| Weight::of(&document.value).memory).sum());
             let decrypts = step.decrypts();
             match step.run(&mut run).await.map_err(|failure| references.redact_failure(failure)) {
                 Ok(stream) => run.stream = stream,

@@ -1,16 +1,24 @@
 //! Reads and merges `values` and `valuesFrom`, so that each tool gets one file of plain data.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Context, Input, Run, Setup, downward, failed, invalid, run::sorted_apis, stream};
 use crate::api::{AppSpec, Reason, Values, template::ValuesFrom};
 use crate::error::{Failure, Result, ResultExt};
-use crate::manifest::{self, MAX_DEPTH, describe};
+use crate::manifest::{self, MAX_DEPTH, Weight, describe};
 use crate::references::{DataKind, SecretForm};
-use crate::util::{Digest, merge};
+use crate::util::{Digest, Hasher, budget, merge};
+
+/// The most memory for the values that one step has from Secrets, ConfigMaps and the spec.
+const MAX_KNOWN: usize = 32 << 20;
+
+/// The parsed keys of Secrets and ConfigMaps that plans hold now. The Apps of an AppSet read the same ones.
+static PARSED: Mutex<BTreeMap<Digest, Weak<Values>>> = Mutex::new(BTreeMap::new());
 
 /// Sources of values. A later source overrides an earlier one.
 #[derive(Clone, Default, Serialize)]
@@ -52,11 +60,13 @@ impl Layers {
         for (index, entry) in entries.iter().enumerate() {
             let layers = layers_of(entry, context, after_output).await;
             self.0.extend(layers.at(format_args!("valuesFrom[{index}]"))?);
+            check_size(&self.0).at(format_args!("valuesFrom[{index}]"))?;
         }
         Ok(())
     }
 
     pub async fn resolve(&self, run: &Run) -> Result<Values> {
+        budget::charge(memory_of(&self.0)).map_err(failed)?;
         let mut values = Values::new();
         for layer in &self.0 {
             match layer {
@@ -130,15 +140,40 @@ async fn object_layers(
     }
     let mut layers = Vec::new();
     for (key, content) in data.iter().filter(|(key, _)| entry.key.as_ref().is_none_or(|wanted| wanted == *key)) {
-        let values = read(content, &format!("{kind:?} {name}, key {key}"), at)?;
+        let values = read_shared(content, &format!("{kind:?} {name}, key {key}"), at)?;
         match (kind, at) {
             (DataKind::Secret, Some(_)) => references.record_secret(content.clone(), SecretForm::Text),
             (DataKind::Secret, None) => references.record_secret(content.clone(), SecretForm::Documents),
             (DataKind::ConfigMap, _) => references.record_public(content.clone()),
         }
-        layers.push(Layer::Known(values.into()));
+        layers.push(Layer::Known(values));
+        check_size(&layers)?;
     }
     Ok(layers)
+}
+
+fn read_shared(content: &[u8], file: &str, at: Option<&Destination>) -> Result<Arc<Values>> {
+    let key = Hasher::default().add(content).add_json(&at).finish();
+    if let Some(values) = PARSED.lock().get(&key).and_then(Weak::upgrade) {
+        return Ok(values);
+    }
+    let values = Arc::new(read(content, file, at)?);
+    let mut parsed = PARSED.lock();
+    parsed.retain(|_, values| values.strong_count() > 0);
+    parsed.insert(key, Arc::downgrade(&values));
+    Ok(values)
+}
+
+fn memory_of(layers: &[Layer]) -> usize {
+    let known = layers.iter().filter_map(|layer| if let Layer::Known(values) = layer { Some(values) } else { None });
+    known.flat_map(|values| values.iter()).map(|(key, value)| 128 + key.len() + Weight::of(value).memory).sum()
+}
+
+fn check_size(layers: &[Layer]) -> Result<()> {
+    match memory_of(layers) > MAX_KNOWN {
+        true => Err(failed(format!("the parsed values take more than the limit of {} MiB", MAX_KNOWN >> 20))),
+        false => Ok(()),
+    }
 }
 
 /// Parses a values file. With `at`, the content is instead one string at that path.

@@ -18,6 +18,7 @@ use crate::util::truncate_middle;
 /// Vault's own default limit for a request.
 const MAX_RESPONSE: u64 = 32 << 20;
 
+#[derive(Clone)]
 pub(super) struct Vault {
     search: Search,
     spec: template::Vault,

@@ -14,6 +14,7 @@ use crate::manifest::{self, Budget, Dialect};
 
 const STDIN: &str = "stdin.yml";
 
+#[derive(Clone)]
 pub(super) struct Ytt {
     inputs: Vec<Input>,
     optional: Vec<String>,

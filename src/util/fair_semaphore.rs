@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 const HELD_PER_FREE: usize = 3;
 
 /// The next permit goes to the user that holds least, and among equals to the one whose last turn is longest ago.
-/// The requests of one user are granted in their order.
+/// The permits of one user are granted oldest first.
 pub struct FairSemaphore(Arc<Mutex<State>>);
 
 #[derive(Default)]
@@ -55,17 +55,19 @@ impl FairSemaphore {
         self.0.lock().largest()
     }
 
+    pub fn capacity(&self) -> usize {
+        self.0.lock().capacity
+    }
+
     pub fn used(&self) -> usize {
         self.0.lock().used
     }
 
     /// Waits for `amount`, or for [`Self::largest`] if that is less. An amount of zero never waits.
     pub async fn acquire(&self, user: Arc<str>, amount: usize) -> Permit {
-        let permit = self.empty_permit(user);
+        let mut permit = self.empty_permit(user);
         if amount > 0 {
-            let (sender, granted) = oneshot::channel();
-            self.0.lock().enqueue(&permit, amount, sender);
-            granted.await.expect("only the permit's drop removes a waiter unanswered");
+            permit.request(amount).await;
         }
         permit
     }
@@ -108,18 +110,16 @@ impl State {
         self.used = self.used - before + amount;
     }
 
-    fn enqueue(&mut self, permit: &Permit, amount: usize, sender: oneshot::Sender<()>) {
-        let amount = amount.min(self.largest());
-        self.user(&permit.user).waiting.insert(permit.id, (amount, sender));
-        self.waiters += 1;
-        self.grant();
-    }
-
     fn grant(&mut self) {
         while self.waiters > 0 {
-            let fits = |user: &User| user.waiting.values().next().is_some_and(|next| self.allows(user, 0, next.0));
-            let ready = self.users.iter().filter(|(_, user)| fits(user));
-            let Some((name, _)) = ready.min_by_key(|(_, user)| (user.held, user.last_turn)) else { return };
+            let waiting = self.users.iter().filter_map(|(name, user)| {
+                let amount = user.waiting.values().next()?.0;
+                (user.held + amount <= self.largest()).then(|| (name, user, self.allows(user, 0, amount)))
+            });
+            // A large request would never fit if users that hold more could keep taking what comes free.
+            let least = waiting.clone().map(|(_, user, _)| user.held).min();
+            let ready = waiting.filter(|(_, user, fits)| *fits && Some(user.held) == least);
+            let Some((name, ..)) = ready.min_by_key(|(_, user, _)| user.last_turn) else { return };
             let (name, turn) = (name.clone(), self.clock + 1);
             let user = self.user(&name);
             user.last_turn = turn;
@@ -133,6 +133,20 @@ impl State {
 }
 
 impl Permit {
+    /// Gives back what the permit holds, and waits for `amount` ahead of the user's younger permits.
+    pub fn request(&mut self, amount: usize) -> impl Future<Output = ()> + use<> {
+        let (mut state, (sender, granted)) = (self.state.lock(), oneshot::channel());
+        let amount = amount.min(state.largest());
+        state.set(&self.user, self.id, 0);
+        let is_new = state.user(&self.user).waiting.insert(self.id, (amount, sender)).is_none();
+        state.waiters += usize::from(is_new);
+        state.grant();
+        async move {
+            // The sender is dropped only along with the permit, or by a later request.
+            let _ = granted.await;
+        }
+    }
+
     /// Changes the amount, if that is possible at once. A holder never waits for more, so holders cannot deadlock.
     pub fn try_resize(&mut self, amount: usize) -> bool {
         let mut state = self.state.lock();
@@ -202,6 +216,18 @@ mod tests {
         assert_eq!([61, 60].map(|amount| first.try_resize(amount)), [false, true]);
         assert!(second.try_resize(0));
         assert_eq!([76, 75].map(|amount| first.try_resize(amount)), [false, true]);
+    }
+
+    #[test]
+    fn a_large_request_is_not_overtaken_by_a_user_that_holds_more() {
+        let semaphore = FairSemaphore::new(10);
+        let [first, second] = [3, 3].map(|amount| at_once(&semaphore, "a", amount));
+        let mut large = semaphore.acquire("b".into(), 8).boxed();
+        assert!((&mut large).now_or_never().is_none());
+        drop(first);
+        assert!(at_once(&semaphore, "a", 3).is_none() && at_once(&semaphore, "c", 3).is_some());
+        drop(second);
+        assert!(large.now_or_never().is_some());
     }
 
     #[test]

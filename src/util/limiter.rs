@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::fair_semaphore::FairSemaphore;
 use crate::metrics::METRICS;
@@ -15,9 +14,14 @@ tokio::task_local! {
     static NAMESPACE: Arc<str>;
 }
 
-/// Runs `work` in the turns of a hub namespace. A task that `work` spawns does not inherit them.
+/// Runs `work` in the turns of a hub namespace. A task inherits them only through [`spawn`].
 pub fn in_namespace<F: Future>(namespace: Arc<str>, work: F) -> impl Future<Output = F::Output> {
     NAMESPACE.scope(namespace, work)
+}
+
+/// Spawns a task that works for the same hub namespace as this one.
+pub fn spawn<F: Future<Output: Send> + Send + 'static>(work: F) -> tokio::task::JoinHandle<F::Output> {
+    tokio::spawn(in_namespace(current_namespace(), work))
 }
 
 /// The hub namespace that this task works for. It is empty in a command, and for the hub's own work.
@@ -34,8 +38,10 @@ pub struct Limiter {
 }
 
 impl Limiter {
+    /// The limits are those of one hub namespace. A third as many permits again are left for the others.
     pub fn new(queue: &'static str, starting: usize, all: usize) -> Self {
-        Self { queue, starting: FairSemaphore::new(starting), all: FairSemaphore::leaving_room(all) }
+        let [starting, all] = [starting, all].map(|limit| FairSemaphore::leaving_room(limit + limit.div_ceil(3)));
+        Self { queue, starting, all }
     }
 
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
@@ -67,12 +73,6 @@ impl<T> PerServer<T> {
     }
 }
 
-/// Acquires a permit, and counts the wait in the metric of `queue`.
-pub async fn acquire<'a>(queue: &str, semaphore: &'a Semaphore) -> SemaphorePermit<'a> {
-    let _queued = METRICS.queued(queue);
-    semaphore.acquire().await.expect("the semaphore is never closed")
-}
-
 #[cfg(test)]
 mod tests {
     use tokio::time::{Instant, sleep};
@@ -90,5 +90,16 @@ mod tests {
             })
         };
         assert_eq!(futures::future::join_all([60, 1, 60, 1].map(run)).await, [0, 2, 3, 60]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn runs_that_never_end_delay_no_other_namespace() {
+        let limiter = Limiter::new("tools", 2, 8);
+        let endless = (0..30).map(|_| limiter.run(std::future::pending::<()>()));
+        let mut endless = std::pin::pin!(in_namespace("a".into(), futures::future::join_all(endless)));
+        for wait in [Duration::ZERO, SLOW_AFTER * 10] {
+            assert!(tokio::time::timeout(wait, &mut endless).await.is_err());
+            assert!(futures::FutureExt::now_or_never(in_namespace("b".into(), limiter.run(async {}))).is_some());
+        }
     }
 }

@@ -19,11 +19,11 @@ mod url;
 
 pub use self::backoff::Backoff;
 pub use self::digest::{Digest, Hasher};
-pub use self::fair_semaphore::Permit;
+pub use self::fair_semaphore::{FairSemaphore, Permit};
 pub use self::glob::matches_pattern;
 pub use self::interner::{Interned, Interner};
 pub use self::json::{Segment, for_each_text, walk, walk_mut};
-pub use self::limiter::{Limiter, PerServer, acquire};
+pub use self::limiter::{Limiter, PerServer};
 pub use self::packed::Packed;
 pub use self::time::{earliest, instant_of, now, wait, whole_seconds};
 pub use self::{merge::merge, text::list_first, text::truncate_middle, url::url_holds_credentials};

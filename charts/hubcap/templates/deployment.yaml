@@ -10,6 +10,9 @@
 {{- if gt (int .Values.shards) 1 }}
 {{- $args = printf "--shards=%d" (int .Values.shards) | append $args }}
 {{- end }}
+{{- with .Values.memoryBudget }}
+{{- $args = print "--memory-budget=" . | append $args }}
+{{- end }}
 {{- if .Values.serveKappctrl }}
 {{- $args = append $args "--serve-kappctrl" }}
 {{- end -}}

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use self::{apply::ApplyItem, shortcuts::Shortcuts, values::ValueArgs};
 use super::resources::{HubClient, WaitArgs, WaitTask, WaitUntil, if_visible};
 use super::terminal::{ConfirmArgs, Format};
-use super::{files::FileArgs, hub::HubArgs, local};
+use super::{budget::BudgetArgs, files::FileArgs, hub::HubArgs, local};
 use crate::api::{Switch, kappctrl, keys};
 use crate::status_view::{HubObject, text};
 use crate::{local::Document, manifest, model::Metadata};
@@ -29,6 +29,8 @@ use crate::{local::Document, manifest, model::Metadata};
 pub(super) struct Args {
     #[command(flatten)]
     files: FileArgs,
+    #[command(flatten)]
+    pub(super) budget: BudgetArgs,
     /// The name of the App or AppSet. With -f, it replaces that of the one in the files
     #[arg(long, short = 'a', value_name = "NAME")]
     app: Option<String>,

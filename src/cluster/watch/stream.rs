@@ -9,12 +9,12 @@ use hyper::body::Incoming;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::session::{read, send, transport, within};
+use crate::cluster::answer::{Buffer, MAX_TEXT, UNREPEATABLE, parse_json, read_short};
+use crate::cluster::session::{send, transport, within};
 use crate::cluster::{ApiError, ClusterClient, api::JSON, transport::Client};
 use crate::model::{ApiResource, ObjectKey, escape};
 use crate::util::Backoff;
 
-const MAX_EVENT: usize = 16 << 20;
 /// A watch that the server has not ended this long after its own timeout is dead.
 const GRACE: Duration = Duration::from_secs(15);
 /// The most polls that pass before watching is tried again. A server that is starting forbids it for a moment.
@@ -144,15 +144,13 @@ impl Stream<'_> {
         self.reader.watching();
 
         let events = async {
-            let mut line = Vec::new();
+            let mut line = Buffer::new(self.api.session.server(), MAX_TEXT, UNREPEATABLE);
             while let Some(frame) = body.frame().await {
                 let data = frame.map_err(transport)?.into_data().unwrap_or_default();
                 for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                    line.extend_from_slice(piece);
-                    if line.len() > MAX_EVENT {
-                        return Err(ApiError::NotKubernetes { code: 200 });
-                    } else if line.ends_with(b"\n") {
-                        self.handle(&std::mem::take(&mut line), version)?;
+                    line.push(piece)?;
+                    if piece.ends_with(b"\n") {
+                        self.handle(&line.take(), version)?;
                     }
                 }
             }
@@ -171,12 +169,12 @@ impl Stream<'_> {
         if response.status().is_success() {
             return Ok(response.into_body());
         }
-        let (code, body) = within(GRACE, read(response)).await?;
+        let (code, body) = within(GRACE, read_short(self.api.session.server(), response)).await?;
         Err(ApiError::from_response(code, &body))
     }
 
     fn handle(&self, line: &[u8], version: &mut String) -> Result<(), ApiError> {
-        let mut event: Value = serde_json::from_slice(line).map_err(|_| ApiError::NotKubernetes { code: 200 })?;
+        let mut event = parse_json(200, line)?;
         let object = event.get_mut("object").map(Value::take).unwrap_or_default();
         if let Some(seen) = object["metadata"]["resourceVersion"].as_str() {
             seen.clone_into(version);

@@ -13,6 +13,7 @@ use crate::error::{Failure, Result};
 use crate::pipeline::{self, Environment, RenderDetails, RenderRequest};
 use crate::references::References;
 use crate::runtime::{HubContext, TrackedReferences};
+use crate::util::limiter;
 use crate::util::{Backoff, Digest, Hasher};
 use crate::{api::Reason, deploy::RenderResult};
 
@@ -165,7 +166,7 @@ impl RenderTask {
             drop(sender.send((details, result)));
             wake.notify_one();
         };
-        let task = AbortOnDropHandle::new(tokio::spawn(Box::pin(task).in_current_span()));
+        let task = AbortOnDropHandle::new(limiter::spawn(Box::pin(task).in_current_span()));
         self.running = Some(RunningRender { started: crate::util::now(), outcome, _task: task });
     }
 }

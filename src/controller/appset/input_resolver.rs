@@ -106,7 +106,7 @@ impl InputResolver {
         let (hub, namespace, resolution) = (self.hub.clone(), set.meta.namespace.clone(), Resolution::default());
         let check = SourceCheck { hub, namespace, spec, period, is_for_dependencies: input.is_dependencies() };
         let repeat = Box::pin(check.repeat(set.seen, resolution.clone(), self.wake.clone()));
-        let _task = AbortOnDropHandle::new(tokio::spawn(repeat.in_current_span()));
+        let _task = AbortOnDropHandle::new(crate::util::limiter::spawn(repeat.in_current_span()));
         Tracked::Source { resolution, input: input.clone(), _task }
     }
 

@@ -10,6 +10,7 @@ use super::{Subcharts, chart_inputs::ChartInputs, schema};
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
 use crate::template::{failed, run::files_under, stream};
+use crate::util::budget;
 use crate::util::gzip::{Compression, deflate, tar_of};
 
 /// Helm's own limit for one archive.
@@ -128,6 +129,7 @@ fn unpack(archive: &[u8], folder: &str, bytes_left: &mut u64) -> Result<Vec<(Str
         for entry in archive.entries()? {
             let mut entry = entry?;
             if entry.header().entry_type().is_file() && files.len() <= MAX_FILES {
+                budget::charge(entry.size().min(MAX_UNPACKED) as usize).map_err(std::io::Error::other)?;
                 let mut content = Vec::new();
                 entry.read_to_end(&mut content)?;
                 files.push((String::from_utf8_lossy(&entry.path_bytes()).into_owned(), content));
@@ -139,6 +141,7 @@ fn unpack(archive: &[u8], folder: &str, bytes_left: &mut u64) -> Result<Vec<(Str
     if *bytes_left == 0 || files.len() > MAX_FILES {
         return Err(too_large());
     }
+    budget::charge(0).map_err(failed)?;
     read.map_err(|_| failed("it is not a packed chart"))?;
     let prepare_file = |(name, content): (String, Vec<u8>)| {
         let inner = name.trim_start_matches("./").split_once('/').map_or(name.as_str(), |(_, inner)| inner);

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::error::{Result, ResultExt};
 use crate::template::Destination;
 
+#[derive(Clone)]
 pub(super) struct IntegerValues(Vec<Destination>);
 
 impl IntegerValues {

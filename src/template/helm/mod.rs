@@ -35,6 +35,7 @@ use crate::{error::Result, fetch::confine, manifest::to_yaml, util::Digest};
 static CHARTS: Memo<(ChartInputs, Digest)> = Memo::new();
 static IS_HELM_3: OnceCell<bool> = OnceCell::const_new();
 
+#[derive(Clone)]
 pub(super) struct Helm {
     path: String,
     options: HelmOptions,

@@ -20,7 +20,7 @@ const WITH_VALUE: [&str; 10] = [
     "--set-literal",
 ];
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct HelmOptions {
     pub name: String,
     pub namespace: String,

@@ -20,6 +20,7 @@ const MAX_REFUSALS: usize = 64;
 /// How many files a folder may stand for. Each is a run with a deadline of its own.
 const MAX_FILES: usize = 32;
 
+#[derive(Clone)]
 pub(super) struct Jsonnet {
     path: String,
     libraries: Vec<String>,

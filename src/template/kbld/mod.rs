@@ -21,6 +21,7 @@ const ANNOTATION: &str = "kbld.k14s.io/images";
 const KBLD_WORDS: &str = "index.docker.io/library kbld.k14s.io/images origins resolved preresolved tag latest url";
 const CONCURRENT_LOOKUPS: usize = 5;
 
+#[derive(Clone)]
 pub(super) struct Kbld {
     inputs: Vec<Input>,
     credentials: Option<Arc<Data>>,

@@ -28,6 +28,7 @@ const UNNAMED: &str = "hubcap-unnamed-";
 
 static NEEDS: Memo<Needs> = Memo::new();
 
+#[derive(Clone)]
 pub(super) struct Kustomize {
     input: Input,
     recurses: bool,

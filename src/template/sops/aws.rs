@@ -17,11 +17,13 @@ const DEADLINE: Duration = Duration::from_secs(30);
 static REGION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"arn:aws[a-z-]*:kms:([a-z]+(?:-[a-z]+)+-[0-9]+):").expect("the pattern is valid"));
 
+#[derive(Clone)]
 pub(super) struct Aws {
     identity: Identity,
     endpoint: Option<String>,
 }
 
+#[derive(Clone)]
 enum Identity {
     Keys(Vec<(String, String)>),
     Role { arn: String, account: String },

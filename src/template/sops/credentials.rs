@@ -23,7 +23,7 @@ const ISOLATION: [(&str, &str); 8] = [
     ("GNUPGHOME", "gnupg"),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Credentials {
     pub kinds: Vec<&'static str>,
     pub files: FileList,

@@ -17,6 +17,7 @@ use crate::references::{References, SecretForm};
 use crate::util::walk;
 use crate::{error::Result, manifest, process::Tool};
 
+#[derive(Clone)]
 pub(super) struct Sops {
     search: Search,
     credentials: Credentials,
