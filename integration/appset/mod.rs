@@ -22,3 +22,4 @@ mod rollouts;
 pub mod sets;
 mod two_hubs;
 mod variants;
+mod windows;

@@ -99,6 +99,10 @@ pub struct AppSpec {
     pub depends_on: Vec<NameRef>,
     /// How many revisions are stored, and when to roll back to one.
     pub rollback: Option<Rollback>,
+    /// When a new revision may begin. A first install, drift repair, an `Immediate` value, a rollback and a deletion never wait. Omitted: at any time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub windows: Vec<super::Window>,
     /// Start no new deploy and correct no drift. A running deploy finishes, and deletion still works.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,

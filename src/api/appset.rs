@@ -63,6 +63,10 @@ pub struct AppSetSpec {
     pub template: AppTemplate,
     /// Roll out every change in stages, including a new commit or a changed Secret. Omitted: all targets are updated at once.
     pub rollout: Option<Rollout>,
+    /// When a new revision or an uninstall may begin on each cluster. A first install, drift repair, an `Immediate` value, a rollback and a deletion never wait. Omitted: at any time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub windows: Vec<super::Window>,
     /// How many revisions of the whole set are stored, and which one to roll back to.
     pub rollback: Option<SetRollback>,
     /// What happens to targets that are no longer selected.

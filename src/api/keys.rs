@@ -36,6 +36,10 @@ pub const RELEASE_WRITER_ANNOTATION: &str = "hubcap.dev/written-by";
 pub const TAKE_OVER_ANNOTATION: &str = "hubcap.dev/take-over";
 /// Annotation on an App or AppSet: a new value requests a check of the sources now. `status.observedSync` acknowledges it.
 pub const SYNC_ANNOTATION: &str = "hubcap.dev/sync";
+/// Prefix of a value of [`SYNC_ANNOTATION`] that lets one change through a closed window. The Unix time follows.
+pub const SYNC_NOW_PREFIX: &str = "now-";
+/// Annotation on a generated App: the [`super::Member::digest`] that its AppSet has let through a closed window.
+pub const SYNC_NOW_ANNOTATION: &str = "hubcap.dev/sync-now";
 /// Annotation on a generated App: its AppSet has paused it, and will resume it.
 pub const PAUSED_WITH_ANNOTATION: &str = "hubcap.dev/paused-with-set";
 /// Annotation on an owned resource: with `true`, the owner keeps `paused` set.
@@ -121,6 +125,8 @@ pub const REPLACE: &str = "hubcap.dev/replace";
 /// On a Job that runs again at every revision: a keyed digest of the render.
 pub const RENDER_ANNOTATION: &str = "hubcap.dev/render";
 
+/// Condition on an App with a change that waits for a window.
+pub const WINDOW_CLOSED_CONDITION: &str = "WindowClosed";
 /// Condition on a deleted App whose uninstall waits for the Apps that depend on it.
 pub const AWAITING_DEPENDENTS_CONDITION: &str = "AwaitingDependents";
 /// The reason of the Event that lists the objects that an uninstall has kept to protect data.

@@ -21,8 +21,9 @@ mod selector;
 mod status;
 mod switch;
 pub mod template;
+mod window;
 
 pub use self::{
     app::*, appset::*, check::*, connection::*, crds::crds, decode::decode, definition::*, deploy::*,
-    duration::GoDuration, reason::Reason, rollout::*, secretset::*, selector::*, status::*, switch::Switch,
+    duration::GoDuration, reason::Reason, rollout::*, secretset::*, selector::*, status::*, switch::Switch, window::*,
 };

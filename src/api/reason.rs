@@ -75,6 +75,8 @@ pub enum Reason {
     TargetsFailed,
     /// A stage waits for approval.
     AwaitingApproval,
+    /// A new revision or an uninstall waits for a maintenance window.
+    WindowClosed,
     /// More targets have failed at a new revision than `maxFailures` allows.
     RolloutPaused,
     /// A target has failed a check of its stage.

@@ -78,6 +78,9 @@ pub struct AppStatus {
     /// The token that approves a held change of CRDs or, for an App without an AppSet, its held prune or move.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_approval: Option<String>,
+    /// While a change waits for a window, when the next one opens, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<Time>,
     /// A digest of the names of the App's objects. Two Apps with the same digest deploy the same objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects_digest: Option<String>,
@@ -195,6 +198,12 @@ pub struct AppSetStatus {
     /// Targets whose App has the condition `Drifted` or `PersistentDrift`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drifted: Option<u32>,
+    /// Targets whose update or uninstall waits for a window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed: Option<u32>,
+    /// When the first of their windows opens, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<Time>,
     /// The counts of each stage that has targets, under `rollout`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageCounts>,
@@ -240,6 +249,9 @@ pub struct StageCounts {
     pub failed: u32,
     /// Targets whose cluster cannot be reached.
     pub unreachable: u32,
+    /// Targets whose update waits for a window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed: Option<u32>,
     /// For a stage with `cover`, how many of the matching targets its own targets stand for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cover: Option<String>,

@@ -32,6 +32,7 @@ pub(super) async fn watch(args: Args) -> Result<ExitCode> {
 #[command(after_help = "Examples:
   git push && hubcap sync appset/web
   hubcap sync apps -l hubcap.dev/cluster=paris
+  hubcap sync appset/web --now           # a fix that cannot wait for the window
   hubcap sync appset/web --take-over     # on the hub that is to run it again")]
 pub(super) struct SyncArgs {
     #[command(flatten)]
@@ -39,9 +40,12 @@ pub(super) struct SyncArgs {
     /// Run it from this hub, even if another hub or `deploy --local` has taken it over
     #[arg(long)]
     take_over: bool,
+    /// Let what waits for a maintenance window through. Later changes wait again
+    #[arg(long)]
+    now: bool,
 }
 
-pub(super) async fn sync(SyncArgs { common: args, take_over }: SyncArgs) -> Result<ExitCode> {
+pub(super) async fn sync(SyncArgs { common: args, take_over, now }: SyncArgs) -> Result<ExitCode> {
     let (client, chains) = args.resources.resolve().await?;
     for chain in &chains {
         if !(take_over && chain.leaf().is("SecretSet")) {
@@ -56,7 +60,7 @@ pub(super) async fn sync(SyncArgs { common: args, take_over }: SyncArgs) -> Resu
                 json!({"metadata": {"annotations": {keys::TAKE_OVER_ANNOTATION: Timestamp::now().to_string()}}});
             client.patch(chain.leaf(), patch).await.with_context(|| format!("writing {title}"))?;
         }
-        client.request_sync(chain.leaf()).await.with_context(|| format!("writing {title}"))?;
+        client.request_sync(chain.leaf(), now).await.with_context(|| format!("writing {title}"))?;
         args.wait.terminal().say(format!("{title} sync requested"))?;
     }
     args.wait.follow(&client, chains.into_iter().map(|chain| WaitTask::new(chain, WaitUntil::Newest)).collect()).await

@@ -26,6 +26,7 @@ pub(super) async fn run(
     hub: &HubArgs,
     watch: bool,
     take_over: bool,
+    ignores_windows: bool,
     approvals: &[String],
     read: impl Fn() -> Result<Vec<Document>>,
 ) -> Result<ExitCode> {
@@ -33,11 +34,12 @@ pub(super) async fn run(
     let holder = Holder::local(if take_over { k8s_openapi::jiff::Timestamp::now().as_millisecond() } else { 0 });
     let deploy = async |documents: Vec<Document>| {
         let standalone = open(hub, documents, settings(), LookupMode::Hub).await?;
-        let apps = standalone.local_apps(&writes, print_event, &holder, approvals).await?;
+        let mut apps = standalone.local_apps(&writes, print_event, &holder, approvals).await?;
+        apps.ignore_windows(ignores_windows);
         print_notes(&standalone)?;
         Ok(match apps.deploy(watch).await? {
             true => Exit::Done,
-            false if apps.only_await_approval() => Exit::Held,
+            false if apps.are_only_held() => Exit::Held,
             false => Exit::Failed,
         })
     };

@@ -49,7 +49,7 @@ use crate::{api, manifest, process};
 
 As with kubectl, --kubeconfig, --context, -n, -A, -l and -o may stand before the command.
 
-Exit codes: 0 done, 1 failed, 2 wrong usage, 3 paused or waiting for approval, 4 still under way."
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 paused or waiting for approval or a window, 4 still under way."
 )]
 enum Command {
     /// Apply resources to the hub, and show their progress until they are ready or have failed

@@ -49,6 +49,7 @@ pub(super) fn find(object: &mut Value) -> Vec<ValidationError> {
     } else if let Some(schema) = SCHEMAS.get(&(api_version.clone(), kind.clone())) {
         validator.value(schema, object);
         validator.embedded_specs(&kind, object);
+        validator.windows(&kind, object);
         validator.checks(object);
     } else {
         validator.unknown_type(&api_version, &kind);
@@ -192,6 +193,23 @@ impl Validator {
                 let path = format!("spec rollout stages {position} checks {index}");
                 let problem = format!("spec.rollout.stages[{position}].checks[{index}]: {failure}");
                 self.found.push(ValidationError { path: path.split(' ').map(str::to_owned).collect(), problem });
+            }
+        }
+    }
+
+    /// Checks the schedules, time zones and conditions of windows. The schema has checked their shape.
+    fn windows(&mut self, kind: &str, object: &Value) {
+        let is_definition = kind == "AppDefinition";
+        let path = if is_definition { &["spec", "template", "spec", "windows"][..] } else { &["spec", "windows"] };
+        let list = path.iter().fold(object, |parent, key| &parent[key]);
+        for (index, window) in list.as_array().into_iter().flatten().enumerate() {
+            let Ok(window) = serde_json::from_value::<api::Window>(window.clone()) else { continue };
+            if !(is_definition && window.schedule.contains("${{"))
+                && let Err(failure) = crate::plan::windows::check(&window)
+            {
+                let problem = format!("{}[{index}].{failure}", path.join("."));
+                let path = path.iter().map(|key| (*key).to_owned()).chain([index.to_string()]).collect();
+                self.found.push(ValidationError { path, problem });
             }
         }
     }

@@ -49,7 +49,7 @@ pub use self::{
     change_set::Op,
     drift::DriftReport,
     dry_run::{Difference, DryRun, DryRunResult, Effect},
-    installation::{Installation, Progress, RenderResult},
+    installation::{Installation, Progress, RenderResult, SplitInputs},
     options::{MAX_RETRY, Options},
     owner::Owner,
     record::origin::{Origin, SetRender, StoredRevisions},

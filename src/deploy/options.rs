@@ -79,6 +79,7 @@ impl Options {
         if let Some(path) = drift.ignore.iter().flat_map(|rule| &rule.paths).find(|path| !path.starts_with('/')) {
             return Err(invalid(format!("drift.ignore: {path:?} is not a JSON pointer such as /spec/replicas")));
         }
+        crate::plan::windows::Windows::new(&spec.windows)?;
         let compile =
             |(index, check)| Check::compile(check).map_err(|error| invalid(format!("healthChecks[{index}]: {error}")));
         let settings =

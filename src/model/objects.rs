@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, OwnerReference};
 use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use tokio::{sync::OnceCell, time::Instant};
 
@@ -287,6 +287,8 @@ impl StoredApp {
 pub struct StoredAppSet {
     pub meta: Meta,
     pub spec: Result<Arc<AppSetSpec>>,
+    /// Whether it has `windows`, which must count even when the rest of its spec cannot be decoded.
+    pub has_windows: bool,
     pub status: AppSetStatus,
     /// The token of the last request to sync.
     pub sync: Option<String>,
@@ -310,11 +312,14 @@ impl StoredAppSet {
 impl Cached for StoredAppSet {
     fn decode(meta: Meta, Body { spec, status, .. }: Body, old: Option<&Self>) -> Self {
         let sync = meta.annotations.get(keys::SYNC_ANNOTATION).cloned();
+        let lists_windows =
+            || lenient::<BTreeMap<String, IgnoredAny>>(spec).is_some_and(|it| it.contains_key("windows"));
         let (spec, seen) = match old.filter(|old| old.meta.generation == meta.generation && old.sync == sync) {
             Some(old) => (old.spec.clone(), old.seen),
-            None => (strict(spec), Instant::now()),
+            None => (strict::<AppSetSpec>(spec), Instant::now()),
         };
-        Self { meta, spec, sync, seen, status: lenient(status).unwrap_or_default() }
+        let has_windows = spec.as_ref().map_or_else(|_| lists_windows(), |spec| !spec.windows.is_empty());
+        Self { meta, spec, has_windows, sync, seen, status: lenient(status).unwrap_or_default() }
     }
 
     fn meta(&self) -> &Meta {

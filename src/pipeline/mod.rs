@@ -8,6 +8,7 @@ mod release;
 mod request;
 pub mod sealing_key;
 mod sources;
+mod staged;
 mod stored;
 pub mod target;
 
@@ -19,6 +20,7 @@ use tokio::time::Instant;
 use self::release::ChartRelease;
 pub use self::request::{RenderRequest, TargetCluster};
 pub use self::sources::fetch_sources;
+pub use self::staged::StagedInputs;
 use self::stored::Search;
 pub use self::stored::SetFacts;
 use crate::api::Reason;
@@ -55,6 +57,8 @@ pub struct RenderDetails {
     /// What the user should know about the sources.
     pub warnings: Vec<String>,
     pub uses_helm: bool,
+    /// Set if the App has `Immediate` values.
+    pub staged: Option<Arc<StagedInputs>>,
     /// The objects as the templates gave them, before a revision normalizes them.
     pub manifests: Vec<Manifest>,
 }
@@ -94,6 +98,8 @@ async fn attempt(
     let fetch = fetch_sources(env.fetcher, &request.spec, &env.references, &env.network, env.max_age);
     let mut fetched = METRICS.stage("fetch", Box::pin(fetch)).await?;
     let mut set = search.map(|search| search.fetched(&fetched));
+    let (split, staged) = Box::pin(staged::split(env, request, &fetched)).await.unzip();
+    details.staged = staged;
     fetched.sources.extend(fetched.dependencies.iter().map(|(name, revision)| format!("{revision} for {name}")));
     details.warnings = fetched.warnings;
     let (source, files) = (truncate_middle(&fetched.sources.join(", "), 500), fetched.files.digest());
@@ -130,7 +136,7 @@ async fn attempt(
         details.manifests = checked.manifests;
         revision = Some(Arc::new(checked.revision?));
     }
-    Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers, set }))
+    Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers, set, split }))
 }
 
 /// What is kept of a render once it has been checked.

@@ -126,7 +126,7 @@ impl<'a> Search<'a> {
         (set.stored, set.outdated) = (Some(entry.number), outdated);
         let set_revision = env.reference_versions.and_then(|read| request.set_revision(self.data, read(), env.key));
         let (inputs, source) = (entry.inputs.clone(), entry.source.clone());
-        Ok(Some(RenderResult { inputs, source, revision: None, set_revision, suppliers, set: Some(set) }))
+        Ok(Some(RenderResult { inputs, source, revision: None, set_revision, suppliers, set: Some(set), split: None }))
     }
 
     fn render(&self, origin: Origin) -> Box<SetRender> {

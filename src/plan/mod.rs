@@ -16,6 +16,7 @@ mod schema;
 pub mod secretset;
 pub mod selection;
 pub mod set_status;
+pub mod windows;
 
 use serde_json::Value;
 

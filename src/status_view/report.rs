@@ -1,10 +1,11 @@
 //! The status report of one resource. `-o json` prints it, so its fields are a contract.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{FailureGroup, HubObject, OwnerChain, ResourceState, TargetRef, hubcap_kind, state::Assessment, text};
-use crate::api::{CheckStatus, Reason, RolloutStatus, StageCounts, Switch, TargetFailure};
+use crate::api::{CheckStatus, Reason, RolloutStatus, StageCounts, Switch, TargetFailure, keys};
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
@@ -34,6 +35,9 @@ pub struct StatusReport {
     pub checks: Vec<CheckStatus>,
     pub rollout: Option<RolloutStatus>,
     pub pending_approval: Option<String>,
+    /// How many targets have a change that waits for a window.
+    pub closed: Option<u32>,
+    pub next_window: Option<Time>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     pub failures: Vec<FailureGroup>,
@@ -117,6 +121,12 @@ impl StatusReport {
             checks: leaf.field("checks"),
             rollout: leaf.field("rollout"),
             pending_approval: leaf.field("pendingApproval"),
+            closed: if leaf.condition(keys::WINDOW_CLOSED_CONDITION).is_null() {
+                leaf.field("closed")
+            } else {
+                Some(1)
+            },
+            next_window: leaf.field("nextWindow"),
             warnings: leaf.field::<Vec<String>>("warnings").into_iter().chain(drift).collect(),
             failures: Vec::new(),
             objects: inspection.lines().filter_map(parse_inspect_line).collect(),

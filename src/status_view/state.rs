@@ -11,7 +11,7 @@ use crate::model::Metadata;
 pub enum ResourceState {
     Failed,
     Unreachable,
-    /// A stage or a removal waits for approval.
+    /// A stage or a removal waits for approval, or a change for a window.
     Waiting,
     Deleting,
     Progressing,
@@ -75,14 +75,14 @@ impl HubObject {
         let description = text(&status["friendlyDescription"]);
         let (reason, error) = (text(&ready["reason"]), status["usefulErrorMessage"].as_str());
         let is = |reasons: &[Reason]| Reason::parse(reason).is_some_and(|reason| reasons.contains(&reason));
-        let has_pending = self.has_pending_targets();
+        let has_pending = !is(&[Reason::WindowClosed]) && self.has_pending_targets();
         let state = match () {
             () if description == "Canceled/paused" => ResourceState::Paused,
             () if error.is_some() && is(&[Reason::ClusterUnreachable]) => ResourceState::Unreachable,
             () if error.is_some() => ResourceState::Failed,
             () if self.is_terminating() && !is(&[Reason::RemovalHeld]) => ResourceState::Deleting,
             () if !self.condition("ReconcileSucceeded").is_null() => ResourceState::Ready,
-            () if is(&[Reason::AwaitingApproval, Reason::RemovalHeld]) => ResourceState::Waiting,
+            () if is(&[Reason::AwaitingApproval, Reason::RemovalHeld, Reason::WindowClosed]) => ResourceState::Waiting,
             () if self.field::<u32>("paused") > 0 && !has_pending => ResourceState::Paused,
             () => ResourceState::Progressing,
         };
@@ -119,15 +119,17 @@ impl HubObject {
             return false;
         }
         let Some(rollout) = self.field::<Option<RolloutStatus>>("rollout") else {
-            return self.field::<u32>("pending") > 0;
+            return self.field::<u32>("pending") > self.field::<u32>("closed");
         };
-        let is_busy = |stage: &StageCounts| Some(&stage.name) == rollout.stage.as_ref() && stage.pending > 0;
+        let is_busy = |stage: &StageCounts| {
+            Some(&stage.name) == rollout.stage.as_ref() && stage.pending > stage.closed.unwrap_or_default()
+        };
         self.field("resolving")
             || match rollout.phase {
                 RolloutPhase::AwaitingApproval | RolloutPhase::Paused => false,
                 RolloutPhase::Soaking => true,
                 RolloutPhase::Progressing => self.field::<Vec<StageCounts>>("stages").iter().any(is_busy),
-                _ => self.field::<u32>("pending") > 0,
+                _ => self.field::<u32>("pending") > self.field::<u32>("closed"),
             }
     }
 }
@@ -160,6 +162,8 @@ mod tests {
         for (reason, failed, status, expected) in [
             ("TargetsFailed", true, json!({"pending": 1}), (ResourceState::Failed, false)),
             ("TargetsFailed", true, json!({"pending": 0}), (ResourceState::Failed, true)),
+            ("TargetsFailed", true, json!({"pending": 2, "closed": 2}), (ResourceState::Failed, true)),
+            ("WindowClosed", false, rollout("Progressing", 1), (ResourceState::Waiting, true)),
             ("InvalidSpec", true, json!({"pending": 1}), (ResourceState::Failed, true)),
             ("ClusterUnreachable", true, rollout("Progressing", 1), (ResourceState::Unreachable, false)),
             ("ClusterUnreachable", true, rollout("Progressing", 0), (ResourceState::Unreachable, true)),

@@ -78,7 +78,7 @@ fn app(object: &Value) -> Map<String, Value> {
 /// The row of an AppSet or a SecretSet.
 fn set(kind: &str, object: &Value) -> Map<String, Value> {
     let counts = ["targets", "ready", "failed", "unreachable", "wanted", "synced", "conflicting", "ignored"];
-    let mut row = state_fields(kind, object, &["rollout", "stages", "pendingApproval"]);
+    let mut row = state_fields(kind, object, &["rollout", "stages", "pendingApproval", "closed", "nextWindow"]);
     row.extend(pick(&object["status"], &counts));
     row.extend(pick(&object["status"], &["failures", "expiresAt"]));
     row

@@ -39,7 +39,7 @@ groups:
       - alert: HubcapAppsFailing
         expr: >-
           sum by (namespace, job, reason)
-          (hubcap_apps{reason!~"Succeeded|Progressing|Paused|Deleting|DependencyNotReady|DuplicateTarget|ClusterUnreachable"}) > 0
+          (hubcap_apps{reason!~"Succeeded|Progressing|Paused|Deleting|WindowClosed|DependencyNotReady|DuplicateTarget|ClusterUnreachable"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -48,7 +48,7 @@ groups:
       - alert: HubcapAppSetsFailing
         expr: >-
           sum by (namespace, job, reason)
-          (hubcap_appsets{reason!~"Succeeded|Progressing|Paused|Deleting|AwaitingApproval|TargetsFailed|RolloutPaused|RollingBack|RolledBack"}) > 0
+          (hubcap_appsets{reason!~"Succeeded|Progressing|Paused|Deleting|WindowClosed|AwaitingApproval|TargetsFailed|RolloutPaused|RollingBack|RolledBack"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

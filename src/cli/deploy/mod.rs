@@ -52,6 +52,9 @@ pub(super) struct Args {
     /// With --local, allow the change of CRDs that an earlier run has shown this token for. May be repeated
     #[arg(long, value_name = "TOKEN", requires = "local")]
     approve: Vec<String>,
+    /// With --local, deploy even while the App's windows are closed
+    #[arg(long, requires = "local")]
+    now: bool,
     #[command(flatten)]
     confirm: ConfirmArgs,
     #[command(flatten)]
@@ -72,7 +75,7 @@ enum DryRun {
 
 pub(super) async fn run(args: Args) -> Result<ExitCode> {
     if args.local {
-        return local::run(&args.hub, args.watch, args.take_over, &args.approve, || args.documents()).await;
+        return local::run(&args.hub, args.watch, args.take_over, args.now, &args.approve, || args.documents()).await;
     }
     let documents = args.documents()?;
     if args.dry_run == Some(DryRun::Client) {
@@ -114,7 +117,7 @@ async fn wait_task(client: &HubClient, object: HubObject, item: &ApplyItem, inpu
     // Without a new generation the old status would be taken for the outcome, although the sources may have changed.
     let is_same = before.named().value.generation() == object.value.generation();
     if (is_same || inputs_changed) && before.app_or_appset("").is_ok() && client.require_active(&before).is_ok() {
-        if_visible(client.request_sync(before.leaf()).await)?;
+        if_visible(client.request_sync(before.leaf(), false).await)?;
     }
     Ok(WaitTask::new(before, until))
 }

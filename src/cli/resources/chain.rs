@@ -112,8 +112,11 @@ impl HubClient {
     }
 
     /// Asks an App or AppSet to check its sources now.
-    pub(in crate::cli) async fn request_sync(&self, object: &HubObject) -> Result<(), ApiError> {
-        let token = format!("{:.0}-{:04x}", k8s_openapi::jiff::Timestamp::now(), fastrand::u16(..));
+    pub(in crate::cli) async fn request_sync(&self, object: &HubObject, ignores_windows: bool) -> Result<(), ApiError> {
+        let now = k8s_openapi::jiff::Timestamp::now();
+        let time =
+            if ignores_windows { format!("{}{}", keys::SYNC_NOW_PREFIX, now.as_second()) } else { format!("{now:.0}") };
+        let token = format!("{time}-{:04x}", fastrand::u16(..));
         self.patch(object, json!({"metadata": {"annotations": {keys::SYNC_ANNOTATION: token}}})).await
     }
 

@@ -30,7 +30,7 @@ type Printer = RefCell<ProgressPrinter>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::cli) enum Exit {
     Done,
-    /// A resource is paused, pinned or waits for approval.
+    /// A resource is paused, pinned, or waits for approval or a window.
     Held,
     /// A resource is still in progress.
     Unfinished,

@@ -76,6 +76,8 @@ pub(in crate::cli) fn progress(report: &StatusReport, bars: bool) -> Vec<Line> {
             Some((RolloutPhase::Paused, _)) => ", stopped".into(),
             _ => String::new(),
         };
+        let note =
+            note + stage.closed.map(|closed| format!(", {closed} waiting for a window")).unwrap_or_default().as_str();
         let cover = stage.cover.as_ref().map(|cover| format!(" ({cover})")).unwrap_or_default();
         let StageCounts { targets, ready, failed, unreachable, .. } = *stage;
         let counts = counts_line(ReadyCounts { targets, ready, failed, unreachable }, bars);
@@ -157,7 +159,10 @@ pub(in crate::cli) fn outcome(client: &HubClient, report: &StatusReport, max_sho
 pub(in crate::cli) fn hints(client: &HubClient, report: &StatusReport) -> Vec<Line> {
     let command = |verb| client.command(verb, &report.resource, &report.namespace);
     let is_blocked = report.deleting && report.assessment.state.is_failure();
+    let opens = report.next_window.as_ref().map(|time| format!(" at {}", time.0)).unwrap_or_default();
+    let window = format!("To go ahead before a window opens{opens}");
     let hints = [
+        (report.closed.is_some() && !report.paused).then(|| (window.as_str(), command("sync") + " --now")),
         report.pending_approval.as_ref().map(|token| ("To approve", format!("{} --token {token}", command("approve")))),
         (report.paused && !report.deleting).then(|| ("To resume", command("resume"))),
         (report.pinned && !report.deleting)

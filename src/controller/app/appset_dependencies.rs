@@ -81,8 +81,9 @@ impl Dependencies {
                 providers.extend(hub.cache.apps.by_index(&topic).into_iter().filter(|_| cluster.uid.is_some()));
             }
             providers.retain(|other| other.meta.deleted.is_none() && !is_standing_by(other));
-            let describe =
-                |other: &Arc<StoredApp>| Some(format!("whose App {} is {}", other.meta.name, unready(other)?));
+            let describe = |other: &Arc<StoredApp>| {
+                Some(format!("whose App {} is {}", other.meta.name, unready(other, self.awaits_windows)?))
+            };
             let why = match providers.as_slice() {
                 [] => "which has no App on this cluster".into(),
                 providers => providers.iter().find_map(describe)?,

@@ -32,8 +32,11 @@ impl AppResources {
             return Ok(AppOutcome::interim("waiting for its AppSet"));
         };
         // What the App deployed before it had a `context` is uninstalled once the AppSet's Apps have taken over theirs.
-        let warnings =
-            if set.has_taken_over() { self.uninstall_old_locations(app, None).await?.warnings } else { Vec::new() };
+        let warnings = if set.has_taken_over() {
+            self.uninstall_old_locations(app, None, false).await?.warnings
+        } else {
+            Vec::new()
+        };
         let is_on_hold = app.flags.paused || app.flags.canceled;
         Ok(AppOutcome { warnings, ..AppOutcome::new(if is_on_hold { ReconcileState::Paused } else { state }) })
     }

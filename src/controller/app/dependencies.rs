@@ -26,6 +26,9 @@ pub enum UnmetDependency {
 /// Checks one App's dependencies and dependents, and wakes that App when one of them changes.
 pub struct Dependencies {
     pub copies: Arc<CopyIndex>,
+    /// Whether a healthy dependency counts as unready while its new revision waits for a window. It does for an
+    /// upgrade, and not for a first install or a credential.
+    pub awaits_windows: bool,
     wake: Arc<Notify>,
     listeners: Vec<Listener>,
 }
@@ -51,9 +54,10 @@ pub fn path(first: Vec<String>, goal: &str, mut next: impl FnMut(&str) -> Vec<St
 }
 
 /// Why the dependents of `app` must wait for it.
-pub fn unready(app: &StoredApp) -> Option<String> {
+pub fn unready(app: &StoredApp, awaits_windows: bool) -> Option<String> {
     match app.ready_condition() {
         _ if app.meta.deleted.is_some() => Some("being deleted".into()),
+        _ if !awaits_windows && app.has_reason(Reason::WindowClosed) => None,
         Some(ready) => (ready.status != "True").then(|| format!("not ready: {}", ready.reason)),
         None => Some("not ready yet".into()),
     }
@@ -61,7 +65,7 @@ pub fn unready(app: &StoredApp) -> Option<String> {
 
 impl Dependencies {
     pub fn new(copies: &Arc<CopyIndex>, wake: &Arc<Notify>) -> Self {
-        Self { copies: copies.clone(), wake: wake.clone(), listeners: Vec::new() }
+        Self { copies: copies.clone(), awaits_windows: false, wake: wake.clone(), listeners: Vec::new() }
     }
 
     pub fn follow(&mut self, hub: &HubContext, topic: Topic) {
@@ -99,7 +103,7 @@ impl Dependencies {
             return Some(UnmetDependency::Missing(format!("waiting for App {name}, which does not exist")));
         }
         let waiting = found.into_iter().find_map(|(dependency, name)| {
-            Some(format!("waiting for App {name}, which is {}", unready(&*dependency?)?))
+            Some(format!("waiting for App {name}, which is {}", unready(&*dependency?, self.awaits_windows)?))
         });
         let unmet = waiting.map(UnmetDependency::Unready).or_else(|| self.unmet_app_set(hub, app, cluster));
         unmet.or_else(|| self.unmet_secret_set(hub, app, cluster, namespace))

@@ -11,10 +11,12 @@ mod reconcile;
 mod render_task;
 mod reporter;
 mod resources;
+mod staged_store;
 mod startup_limit;
 mod status;
 mod status_delay;
 mod uninstall;
+mod window;
 
 use std::sync::Arc;
 

@@ -6,8 +6,8 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::resources::{AppResources, RetryState};
-use super::status::AppOutcome;
 use super::{appset_dependencies::create_namespace_for_copy, dependencies::UnmetDependency, render_task::RenderTask};
+use super::{status::AppOutcome, window::WindowGate};
 use crate::api::{AppSpec, Reason};
 use crate::cluster::Session;
 use crate::controller::definition::{approve_without_definition, end_instance_edit};
@@ -15,7 +15,7 @@ use crate::controller::{service_account, shards::is_own_cluster};
 use crate::deploy::{DeployTarget, Installation, Options, Progress};
 use crate::error::{Failure, Result};
 use crate::metrics::METRICS;
-use crate::model::{ClusterObject, Kind, Listener, Location, ReconcileState, StoredApp, Topic};
+use crate::model::{Kind, Listener, Location, ReconcileState, StoredApp, Topic};
 use crate::pipeline::{RenderRequest, SetFacts, TargetCluster};
 use crate::plan::owner::Child;
 
@@ -24,6 +24,7 @@ pub type Prepared = (Arc<AppSpec>, Arc<Options>, Arc<Session>);
 pub struct Deploying {
     options: Option<Result<Arc<Options>>>,
     source: RenderTask,
+    window: WindowGate,
     account_listener: Option<Listener>,
     /// Whether a deploy is under way, which `paused` lets finish.
     pub is_running: bool,
@@ -31,7 +32,13 @@ pub struct Deploying {
 
 impl Deploying {
     pub fn new(wake: &Arc<Notify>) -> Self {
-        Self { options: None, source: RenderTask::new(wake), account_listener: None, is_running: false }
+        Self {
+            options: None,
+            source: RenderTask::new(wake),
+            window: WindowGate::default(),
+            account_listener: None,
+            is_running: false,
+        }
     }
 
     pub async fn run(&mut self, resources: &mut AppResources, app: &Arc<StoredApp>, prepared: Prepared) -> AppOutcome {
@@ -137,22 +144,35 @@ impl Deploying {
 
         let period = spec.sync_period();
         self.source.collect(period);
+        self.window.update(resources, app, spec, options, &mut self.source);
+        if self.window.needs_replay(resources, options, &self.source)
+            && let Some(request) = render_request(resources, app, spec, options, &target)
+            && Box::pin(self.window.replay(resources, app, request)).await?
+        {
+            // The held render has counted on the revision before.
+            self.source.restart();
+        }
+        resources.dependencies.awaits_windows = self.window.has_change;
         let namespace = spec.default_namespace.as_ref().unwrap_or(&target.namespace);
         let unmet = resources.dependencies.unmet(&hub, app, &location.cluster, namespace);
         if matches!(unmet, Some(UnmetDependency::SecretNotCopied(_))) && self.source.pending.is_some() {
             create_namespace_for_copy(&target.api, app, namespace).await?;
         }
-        self.source.set_blocked(unmet.is_some());
+        let is_blocked = unmet.is_some() || self.window.holds_render();
+        self.source.set_blocked(is_blocked);
         self.start_source(resources, app, spec, options, &target);
         let Some((_, installation)) = &mut resources.installation else { return Ok(AppOutcome::interim("")) };
-        // A dependency holds back a new revision. The deployed revision is still watched and corrected.
-        if let Some(render) = self.source.pending.clone().filter(|render| unmet.is_none() || !render.is_upgrade()) {
+        // A dependency or a window holds back a new revision. The deployed revision is still watched and corrected.
+        if let Some(render) = self.source.pending.clone().filter(|render| !(is_blocked && render.is_upgrade())) {
             let outdated = render.set.as_ref().and_then(|set| set.outdated.clone());
             match installation.add_revision(render).await.and(outdated.map_or(Ok(()), Err)) {
                 Ok(()) => self.source.succeed(),
                 Err(failure) if failure.is_outage() => return Err(failure),
                 Err(failure) => self.source.fail(failure, period),
             }
+        }
+        if self.window.awaits_render(&self.source) {
+            installation.set_closed(true);
         }
         let progress = METRICS.stage("deploy", Box::pin(installation.step(options))).await?;
         let is_rendered =
@@ -170,10 +190,11 @@ impl Deploying {
         resources.requeue_by(self.source.due().filter(|_| !app.flags.paused));
         let mut outcome = self.outcome(options, unmet, progress.as_ref());
         let mut held = progress.as_ref().and_then(|progress| progress.held.clone());
+        let mut waits_to_move = false;
         // An old location is uninstalled only once every object is applied at the new one.
         if (is_rendered || options.pinned.is_some()) && progress.as_ref().is_some_and(|progress| progress.applied) {
-            let old = resources.uninstall_old_locations(app, Some(&location)).await?;
-            (outcome.warnings, held) = (old.warnings, held.or(old.held));
+            let old = resources.uninstall_old_locations(app, Some(&location), self.window.closed.is_some()).await?;
+            (outcome.warnings, held, waits_to_move) = (old.warnings, held.or(old.held), old.waits_for_window);
             end_instance_edit(&hub, &app.meta).await?;
         }
         // So is the AppSet of a former `context`. A conflict with that AppSet ends only when it is deleted.
@@ -186,6 +207,7 @@ impl Deploying {
         if let Some(removal) = &held {
             approve_without_definition(&resources.hub, &Child::App(app.clone()), removal).await?;
         }
+        self.window.report(resources, (app, options, &self.source), waits_to_move, &mut outcome).await;
         Ok(AppOutcome { progress, ..outcome.holding(app, held) })
     }
 
@@ -248,27 +270,7 @@ impl Deploying {
         options: &Arc<Options>,
         target: &DeployTarget,
     ) {
-        let object = if let ClusterObject::Found(object) = resources.cluster_object(app) { Some(object) } else { None };
-        let follows_source = options.pinned.is_none() && !app.flags.paused;
-        let Some((location, installation)) = resources.installation.as_ref().filter(|_| follows_source) else { return };
-        let Some(connection) = resources.connections.get(&location.secret) else { return };
-        let Some(cluster) = connection.cluster(&resources.hub, object.as_deref()) else { return };
-        let request = RenderRequest {
-            app: app.clone(),
-            spec: spec.clone(),
-            options: options.clone(),
-            cluster,
-            namespace: spec.default_namespace.clone().unwrap_or_else(|| target.namespace.clone()),
-            target: TargetCluster::Live(target.api.clone()),
-            known: installation.known_inputs(options).map(str::to_owned),
-            suppliers: installation.suppliers().clone(),
-            upgrade: installation.is_installed(),
-            release: installation.release_facts(),
-            set: app.member.as_ref().map(|member| {
-                let set = resources.hub.cache.app_sets.get(&app.meta.namespace, &member.app_set);
-                SetFacts::new(installation.stored_revisions(), set.as_deref())
-            }),
-        };
+        let Some(request) = render_request(resources, app, spec, options, target) else { return };
         self.source.start_if_due(&resources.hub, request);
     }
 
@@ -295,4 +297,33 @@ impl Deploying {
         };
         AppOutcome { attempt, ..outcome }
     }
+}
+
+/// `None` while the App does not follow its sources, or its cluster is not known.
+fn render_request(
+    resources: &mut AppResources,
+    app: &Arc<StoredApp>,
+    spec: &Arc<AppSpec>,
+    options: &Arc<Options>,
+    target: &DeployTarget,
+) -> Option<RenderRequest> {
+    let cluster = resources.cluster(app)?;
+    let (_, installation) =
+        resources.installation.as_ref().filter(|_| options.pinned.is_none() && !app.flags.paused)?;
+    Some(RenderRequest {
+        app: app.clone(),
+        spec: spec.clone(),
+        options: options.clone(),
+        cluster,
+        namespace: spec.default_namespace.clone().unwrap_or_else(|| target.namespace.clone()),
+        target: TargetCluster::Live(target.api.clone()),
+        known: installation.known_inputs(options).map(str::to_owned),
+        suppliers: installation.suppliers().clone(),
+        upgrade: installation.is_installed(),
+        release: installation.release_facts(),
+        set: app.member.as_ref().map(|member| {
+            let set = resources.hub.cache.app_sets.get(&app.meta.namespace, &member.app_set);
+            SetFacts::new(installation.stored_revisions(), set.as_deref())
+        }),
+    })
 }

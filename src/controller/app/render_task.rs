@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::error::{Failure, Result};
-use crate::pipeline::{self, Environment, RenderDetails, RenderRequest};
-use crate::references::References;
+use crate::pipeline::{self, Environment, RenderDetails, RenderRequest, StagedInputs};
+use crate::references::{Namespace, References};
 use crate::runtime::{HubContext, TrackedReferences};
 use crate::util::limiter;
 use crate::util::{Backoff, Digest, Hasher};
@@ -51,11 +51,19 @@ pub(super) struct RenderTask {
     pub last: Option<Attempt>,
     /// A result that has not been added to the installation yet.
     pub pending: Option<RenderResult>,
+    /// The inputs of the last render, if the App has `Immediate` values.
+    pub staged: Option<Arc<StagedInputs>>,
+    /// The inputs whose Secrets and ConfigMaps are read in place of the current ones.
+    replayed: Option<Arc<StagedInputs>>,
 }
 
 impl RenderTask {
     pub(super) fn new(wake: &Arc<Notify>) -> Self {
         Self { wake: wake.clone(), ..Self::default() }
+    }
+
+    pub(super) fn replaying(wake: &Arc<Notify>, inputs: Arc<StagedInputs>) -> Self {
+        Self { replayed: Some(inputs), ..Self::new(wake) }
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -71,7 +79,7 @@ impl RenderTask {
         (self.running, self.pending, self.trigger, self.due) = (None, None, None, None);
     }
 
-    /// Renders again when the dependencies become ready, because a chart must see their APIs and objects.
+    /// Renders again when the dependencies become ready or the window opens, because a chart must see the target as it is.
     pub(super) fn set_blocked(&mut self, is_blocked: bool) {
         let is_undeployed = self.pending.is_some() || self.is_busy() || self.failures > 0;
         if std::mem::replace(&mut self.was_blocked, is_blocked) && !is_blocked && is_undeployed {
@@ -86,7 +94,7 @@ impl RenderTask {
         let Ok((details, result)) = running.outcome.try_recv() else { return };
         let (started, sources, warnings) = (running.started.clone(), details.sources, details.warnings);
         self.last = Some(Attempt { started, sources, warnings, failure: None });
-        self.running = None;
+        (self.running, self.staged) = (None, details.staged);
         // Apps share the check of a source. Counting from that check lets them share the next one too.
         self.due = details.checked.map(|checked| (checked + period).max(Instant::now() + period / 10));
         match result {
@@ -137,6 +145,8 @@ impl RenderTask {
 
         let references = TrackedReferences::new(hub, &app.meta.namespace, &self.wake);
         (self.trigger, self.references) = (Some(trigger), Some(references.clone()));
+        let live: Arc<dyn Namespace> = references.clone();
+        let namespace = self.replayed.clone().map_or(live.clone(), |inputs| inputs.over(live));
         let ((sender, outcome), hub, wake) = (oneshot::channel(), hub.clone(), self.wake.clone());
         let task = async move {
             let mut details = RenderDetails::default();
@@ -147,7 +157,7 @@ impl RenderTask {
                     fetcher: &hub.fetcher,
                     renderer: &hub.renderer,
                     key: &hub.key,
-                    references: References::new(references.clone()),
+                    references: References::new(namespace),
                     reference_versions: Some(&|| references.digest()),
                     keep_manifests: false,
                 };

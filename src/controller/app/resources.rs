@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, time::Instant};
 
-use super::uninstall::PendingUninstall;
 use super::{dependencies::Dependencies, locations::Locations, locks::LocationLock, status::AppOutcome};
+use super::{staged_store::StagedStore, uninstall::PendingUninstall};
 use crate::api::{KubeconfigRef, Reason};
 use crate::controller::owner::ChildResource;
 use crate::deploy::{Installation, MAX_RETRY};
@@ -13,6 +13,7 @@ use crate::error::{Failure, Result};
 use crate::model::{
     ClusterObject, ClusterPhase, Kind, Listener, Location, ReconcileState, StoredApp, SyncState, Topic,
 };
+use crate::plan::Cluster;
 use crate::runtime::{ClusterApi, ConnectionHandle, HubContext, cascade};
 use crate::util::{Backoff, earliest};
 
@@ -31,6 +32,7 @@ pub struct AppResources {
     pub child_set: Option<Box<ChildResource>>,
     /// What is deployed at the wanted location. It outlasts a pause, so that the record need not be read again.
     pub installation: Option<(Location, Installation)>,
+    pub staged: StagedStore,
     pub uninstalls: Vec<PendingUninstall>,
     /// Whether the App has read its target since this hub began to work.
     pub has_started: bool,
@@ -77,6 +79,7 @@ impl AppResources {
             dependencies: Dependencies::new(&locations.context.copies, wake),
             child_set: None,
             installation: None,
+            staged: StagedStore::default(),
             uninstalls: Vec::new(),
             has_started: false,
             retry: None,
@@ -148,6 +151,12 @@ impl AppResources {
             self.requeue_at = earliest(self.requeue_at, connection.grace_period_end());
         }
         Ok(())
+    }
+
+    /// What expressions may know of the cluster that the App's spec names.
+    pub fn cluster(&mut self, app: &StoredApp) -> Option<Cluster> {
+        let object = if let ClusterObject::Found(object) = self.cluster_object(app) { Some(object) } else { None };
+        self.connections.get(&app.secret().cloned())?.cluster(&self.hub, object.as_deref())
     }
 
     /// The Cluster API Cluster that selected the App, if one did. The App is woken when it changes.

@@ -1,5 +1,7 @@
 //! From the outcome of a reconcile to an App's status. No I/O.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
 use super::render_task::Attempt;
 use crate::api::{AppStatus, PendingRemoval, Reason, StageStatus};
 use crate::deploy::{Progress, StepResult};
@@ -27,6 +29,8 @@ pub struct AppOutcome {
     pub hold: Option<String>,
     /// The message of the `AwaitingDependents` condition, which the AppSet reads.
     pub dependents: Option<String>,
+    /// The message of the `WindowClosed` condition, and when the next window opens.
+    pub window: Option<(String, Option<Time>)>,
     /// Whether the state is expected to end soon, and so is written only if it lasts.
     pub interim: bool,
     /// Whether the state is that of the deploy stage.
@@ -46,6 +50,7 @@ impl AppOutcome {
             held: None,
             hold: None,
             dependents: None,
+            window: None,
             interim: false,
             deploying,
         }
@@ -96,7 +101,9 @@ impl AppOutcome {
     pub fn status(self, previous: &AppStatus, generation: i64) -> AppStatus {
         let state = self.state.clone();
         let drift = self.progress.as_ref().map(|progress| progress.drift.clone()).unwrap_or_default();
+        let (window, next_window) = self.window.unzip();
         let extra = [
+            (crate::api::keys::WINDOW_CLOSED_CONDITION, window),
             ("Drifted", drift.drifted),
             ("PersistentDrift", drift.persistent),
             ("RemovalHeld", self.hold.clone()),
@@ -105,7 +112,7 @@ impl AppOutcome {
         let extra: Vec<_> = extra.into_iter().filter_map(|(kind, message)| Some((kind, message?))).collect();
         let summary = summarize(&previous.summary, generation, &state, &extra);
         if state == ReconcileState::Paused {
-            return AppStatus { summary, ..previous.clone() };
+            return AppStatus { summary, next_window: None, ..previous.clone() };
         }
 
         let mut status = AppStatus {
@@ -118,6 +125,7 @@ impl AppOutcome {
             objects_digest: previous.objects_digest.clone(),
             pending_approval: self.hold.and(self.held.as_ref()).map(|held| held.id.clone()),
             pending_removal: self.held,
+            next_window: next_window.flatten(),
             warnings: self.warnings.iter().map(|warning| truncate_middle(warning, 1000)).collect(),
             ..AppStatus::default()
         };

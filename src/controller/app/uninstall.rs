@@ -17,6 +17,7 @@ pub(super) struct OldLocations {
     pub warnings: Vec<String>,
     /// An uninstall that waits for the AppSet.
     pub held: Option<PendingRemoval>,
+    pub waits_for_window: bool,
 }
 
 pub(super) struct PendingUninstall {
@@ -38,8 +39,9 @@ impl AppResources {
         &mut self,
         app: &StoredApp,
         current: Option<&Location>,
+        is_closed: bool,
     ) -> Result<OldLocations> {
-        let (mut warnings, mut held) = (Vec::new(), None);
+        let (mut warnings, mut held, mut waits_for_window) = (Vec::new(), None, false);
         let mut old = self.locations.recorded();
         old.retain(|location| current.is_none_or(|current| !location.is(current)));
         self.uninstalls.retain(|pending| old.iter().any(|location| location.is(&pending.location)));
@@ -54,8 +56,14 @@ impl AppResources {
                 Err(failure) => failure.reason == Reason::ReferenceNotFound,
             };
             let has_started = self.uninstalls.iter().any(|pending| pending.location.is(location));
+            // An uninstall that the App has asked for in its window has begun.
+            let has_asked = app.status.pending_removal.as_ref() == Some(&request);
             match self.locations.removal_decision(&request) {
                 _ if is_out_of_reach || has_started || self.has_successor(location) => {}
+                _ if is_closed && !has_asked => {
+                    waits_for_window = true;
+                    continue;
+                }
                 RemovalDecision::Delete => {}
                 RemovalDecision::Wait => {
                     held = held.or(Some(request));
@@ -82,7 +90,7 @@ impl AppResources {
                     .push(format!("the old location, {}, is being cleaned: waiting for {why}", location.describe())),
             }
         }
-        Ok(OldLocations { warnings, held })
+        Ok(OldLocations { warnings, held, waits_for_window })
     }
 
     /// One step of the uninstall at `location`. With `moved`, the App lives on elsewhere.

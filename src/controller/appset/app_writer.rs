@@ -147,6 +147,8 @@ impl AppWriter {
             let last = last.filter(|last| last.digest == digest);
             let template = TemplateRevision { is_rollback, ..revision.as_template() };
             let generated = observed.as_set().generate(template, row.cluster, &name, target, newcomer);
+            let is_wanted = revision.number() == observed.revisions.wanted.number();
+            let released = (is_wanted && app.is_some_and(|app| decision.windows.is_released(app))).then_some(digest);
             let (digest, revision) = (digest.to_owned(), revision.number());
             let written =
                 move |outcome, not_before| (name, Written { digest, revision, newcomer, outcome, not_before });
@@ -161,6 +163,9 @@ impl AppWriter {
             writes.push(async move {
                 let outcome = async {
                     let mut object = generated?.object;
+                    if let Some(digest) = released {
+                        object["metadata"]["annotations"][keys::SYNC_NOW_ANNOTATION] = digest.into();
+                    }
                     if let Some(locations) = locations {
                         object["metadata"]["annotations"][keys::DEPLOYED_ANNOTATION] = locations.into();
                         object["metadata"]["finalizers"] = json!([keys::UNINSTALL_FINALIZER]);

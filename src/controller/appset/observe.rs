@@ -10,12 +10,13 @@ use crate::api::{AppSetSpec, Reason};
 use crate::error::{Failure, Result};
 use crate::model::{ReconcileState, StoredApp, StoredAppSet, SyncState, Topic};
 use crate::plan::{
-    ClusterKey, ClusterPresence,
+    Cluster, ClusterKey, ClusterPresence,
     appset::{
         AppSetState, AppsByCluster, Freshness, Input, InputRef, NAMESPACE_LABELS, Observed, ObservedCluster, Report,
         Rules, Set,
     },
 };
+use crate::runtime::HubContext;
 
 /// How long a restored or moved AppSet waits for its state and revisions to follow.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(30);
@@ -89,6 +90,7 @@ impl AppSetReconciler {
             input_errors: self.resolver.errors(),
             unconfirmed: self.writer.unconfirmed(&apps),
             stale: Vec::new(),
+            deselected: BTreeMap::new(),
             successors: Default::default(),
             emptied_inputs,
             spec,
@@ -102,6 +104,12 @@ impl AppSetReconciler {
         };
         observed.choose_covers();
         observed.stale = self.with_presence(set, &observed.apps, observed.stale_filter());
+        for (app, _) in observed.stale.iter().filter(|_| set.has_windows) {
+            let key = ClusterKey::of(&meta.namespace, app.secret());
+            if !observed.clusters.contains_key(&key) {
+                observed.deselected.entry(key).or_insert_with(|| deselected_cluster(&hub, app));
+            }
+        }
         // This reads every App of the namespace, so it is done only when needed.
         if !observed.stale.is_empty() {
             observed.successors = self.unserved.successors(&hub, meta);
@@ -150,4 +158,14 @@ impl AppSetReconciler {
         let accepted = all.filter(|(key, app)| app.meta.is_controlled_by(&set.meta) && filter(key, &app.meta.name));
         accepted.map(|(_, app)| (app.clone(), presence(app))).collect()
     }
+}
+
+/// What the hub's caches know of the cluster of `app`. The AppSet no longer has a connection to it.
+fn deselected_cluster(hub: &HubContext, app: &StoredApp) -> Cluster {
+    let secret = app.secret().and_then(|secret| hub.cache.secret(&app.meta.namespace, secret));
+    let object = app.cluster_object().and_then(|(namespace, name)| hub.cache.cluster_api.clusters.get(namespace, name));
+    let meta = object.as_ref().map(|object| &object.meta).or(secret.as_ref().map(|secret| &secret.meta));
+    let (labels, annotations) = meta.map(|meta| (meta.labels.clone(), meta.annotations.clone())).unwrap_or_default();
+    let object = object.map(|object| object.object.clone());
+    Cluster { secret: app.secret().cloned(), object, labels, annotations, ..Cluster::default() }
 }

@@ -3,6 +3,7 @@
 mod held;
 mod progress;
 mod render;
+mod window;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::{sync::Notify, time::Instant};
 
 use self::held::HeldRevision;
-pub use self::{progress::Progress, render::RenderResult};
+pub use self::{progress::Progress, render::RenderResult, window::SplitInputs};
 use super::object_set::{ObjectSet, StepEnd};
 use super::record::history::{History, Rejection, Run};
 use super::uninstall::{POST_DELETE, PRE_DELETE};
@@ -32,6 +33,8 @@ pub struct Installation {
     in_memory: Vec<Arc<Revision>>,
     active: Option<ActiveDeploy>,
     held: Option<HeldRevision>,
+    /// Whether the App's window is closed.
+    is_closed: bool,
     /// The plan of the active revision must be made again.
     outdated: bool,
     unready_since: Option<Instant>,
@@ -70,6 +73,7 @@ impl Installation {
             unready_since: earlier.and_then(|earlier| earlier.unready_since),
             active: None,
             held: None,
+            is_closed: false,
             outdated: false,
             overdue: false,
             checks_digest: None,
@@ -174,12 +178,14 @@ impl Installation {
     /// revision stays active. The result is the failure to report instead of that revision's state.
     async fn select(&mut self, options: &Options) -> Result<Option<Failure>> {
         let chosen = self.record.history.choose(options).ok().flatten();
-        let mut earlier = self.held.take_if(|held| Some(held.number) != chosen || held.is_due(&self.target));
+        let waits_for_window = self.waits_for_window(options);
+        let mut earlier =
+            self.held.take_if(|held| waits_for_window || Some(held.number) != chosen || held.is_due(&self.target));
         let mut not_stored = None;
         loop {
             let history = &self.record.history;
             let deployed = history.run.map(|run| run.revision);
-            let stays = self.held.is_some() || not_stored.is_some();
+            let stays = waits_for_window || self.held.is_some() || not_stored.is_some();
             let chosen = if stays { Ok(deployed) } else { history.choose(options) };
             let number = match chosen {
                 Ok(Some(number)) => number,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::Installation;
+use super::{Installation, SplitInputs};
 use crate::deploy::{
     DeployPlan, Options, Revision, SetRender, SetRevision, StoredRevisions, helm_release, lost_record,
 };
@@ -26,6 +26,8 @@ pub struct RenderResult {
     pub suppliers: Suppliers,
     /// Set for a generated App on the hub.
     pub set: Option<Box<SetRender>>,
+    /// Set if the App has `Immediate` values, and its sources were read.
+    pub split: Option<SplitInputs>,
 }
 
 impl RenderResult {
@@ -91,6 +93,9 @@ impl Installation {
         if let Some((latest, revision)) = history.revisions.last_mut().zip(render.revision.as_ref()) {
             latest.helm_revision = Some(revision.helm_revision).filter(|number| *number != 1);
             history.render_warnings.clone_from(&revision.render_warnings);
+        }
+        if let Some(latest) = history.revisions.last_mut().filter(|latest| latest.inputs == render.inputs) {
+            latest.split = render.split.or(latest.split.take().filter(|_| stored.is_some()));
         }
         history.suppliers = render.suppliers;
         let is_same = |(new, old): (&SetRevision, &Arc<SetRevision>)| match stored {

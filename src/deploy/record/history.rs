@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
 use crate::api::{Outcome, Reason, RevisionStatus};
-use crate::deploy::{AdoptedKappApp, Options, change_set::Changes, hooks::HookState};
+use crate::deploy::{AdoptedKappApp, Options, SplitInputs, change_set::Changes, hooks::HookState};
 use crate::error::{Failure, Result};
 use crate::plan::helm_release::HelmHistory;
 use crate::{redaction::Redactor, references::Suppliers, util::whole_seconds};
@@ -59,6 +59,9 @@ pub(crate) struct RevisionEntry {
     /// The `.Release.Revision` that a chart was rendered with, unless that was 1.
     #[serde(default, rename = "helmRevision", skip_serializing_if = "Option::is_none")]
     pub helm_revision: Option<u32>,
+    /// Tells a change of `Immediate` values, which passes a closed window, from any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<SplitInputs>,
     /// For a generated App, what has been rendered to these objects, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub origins: Vec<Origin>,
@@ -224,6 +227,7 @@ impl History {
             rejection: None,
             set_revision: None,
             helm_revision: None,
+            split: None,
             origins: Vec::new(),
             is_rollback: false,
             is_kept_for_set: false,

@@ -19,6 +19,7 @@ use crate::deploy::{DeployTarget, Holder, Installation, Progress, RenderResult, 
 use crate::error::{Failure, Result};
 use crate::model::{Cached, Kind, Location, Meta, MetadataOnly, StoredApp};
 use crate::pipeline::{RenderDetails, TargetCluster, sealing_key};
+use crate::plan::windows::{self, Closed};
 use crate::plan::{cluster::Cluster, set_status::describe_kept};
 use crate::util::{Backoff, earliest, wait};
 
@@ -39,8 +40,9 @@ struct LocalApp<'a> {
     dependencies: Vec<usize>,
     /// `None` until the App has succeeded or failed.
     succeeded: watch::Sender<Option<bool>>,
-    /// Whether the App has not succeeded because it waits for approval.
+    /// Whether the App has not succeeded because it waits for approval or a window.
     is_held: AtomicBool,
+    ignores_windows: bool,
 }
 
 impl Standalone {
@@ -82,7 +84,17 @@ impl Standalone {
                 reporter.report(DeployEvent::Warning, warning);
             }
             let (api, succeeded, is_held) = (api.clone(), watch::Sender::new(None), AtomicBool::new(false));
-            apps.push(LocalApp { standalone: self, valid, location, api, reporter, dependencies, succeeded, is_held });
+            apps.push(LocalApp {
+                standalone: self,
+                valid,
+                location,
+                api,
+                reporter,
+                dependencies,
+                succeeded,
+                is_held,
+                ignores_windows: false,
+            });
         }
         let names: Vec<_> = unsorted.iter().map(|valid| valid.app.meta.name.as_str()).collect();
         if !names.is_empty() {
@@ -93,6 +105,10 @@ impl Standalone {
 }
 
 impl LocalApps<'_> {
+    pub fn ignore_windows(&mut self, ignores: bool) {
+        self.0.iter_mut().for_each(|app| app.ignores_windows = ignores);
+    }
+
     /// Each App's name, and where it is deployed.
     pub fn locations(&self) -> impl Iterator<Item = (&str, String)> {
         self.0.iter().map(|app| (app.meta().name.as_str(), app.describe_location()))
@@ -114,8 +130,8 @@ impl LocalApps<'_> {
         Ok(self.all_succeeded())
     }
 
-    /// Whether every App that has not succeeded waits for approval.
-    pub fn only_await_approval(&self) -> bool {
+    /// Whether every App that has not succeeded waits for approval or a window.
+    pub fn are_only_held(&self) -> bool {
         self.0.iter().all(|app| *app.succeeded.borrow() == Some(true) || app.is_held.load(Ordering::Relaxed))
     }
 
@@ -159,7 +175,10 @@ impl LocalApp<'_> {
             self.reporter.report(DeployEvent::Waiting, &format!("App {name}"));
             let settled = succeeded.wait_for(|succeeded| succeeded.is_some_and(|is_ready| is_ready || !watch)).await;
             if !settled.is_ok_and(|succeeded| *succeeded == Some(true)) {
-                let message = format!("App {name}, which it depends on, has failed");
+                let is_held = dependency.is_held.load(Ordering::Relaxed);
+                self.is_held.store(is_held, Ordering::Relaxed);
+                let message =
+                    format!("App {name}, which it depends on, {}", if is_held { "is held" } else { "has failed" });
                 return self.finish(Err(Failure::new(Reason::DependencyNotReady, message)));
             }
         }
@@ -179,16 +198,21 @@ impl LocalApp<'_> {
         let mut installation = Installation::open(target.clone(), &[], wake.clone(), None).await?;
         let period = if spec.sync_period.is_some() { spec.sync_period() } else { WATCH_PERIOD };
         let (mut due, mut last_inputs) = (options.pinned.is_none().then(Instant::now), None);
+        let mut holds_render = false;
         loop {
-            let mut has_rendered = false;
+            let (mut has_rendered, closed) = (false, self.closed());
+            installation.set_closed(closed.is_some());
             if due.take_if(|due| *due <= Instant::now()).is_some() {
                 let rendered = self.render(&target, &installation).await?;
                 let started = format!("deploying to {}, from {}", self.describe_location(), rendered.source);
-                let is_new = last_inputs.replace(rendered.inputs.clone()).as_ref() != Some(&rendered.inputs);
-                has_rendered = true;
-                installation.add_revision(rendered).await?;
-                if is_new {
-                    self.reporter.report(DeployEvent::Started, &started);
+                holds_render = closed.is_some() && installation.needs_window(&rendered);
+                if !holds_render {
+                    let is_new = last_inputs.replace(rendered.inputs.clone()).as_ref() != Some(&rendered.inputs);
+                    has_rendered = true;
+                    installation.add_revision(rendered).await?;
+                    if is_new {
+                        self.reporter.report(DeployEvent::Started, &started);
+                    }
                 }
                 due = watch.then(|| Instant::now() + period);
             }
@@ -196,6 +220,17 @@ impl LocalApp<'_> {
             if has_rendered && installation.known_inputs(options).is_none() {
                 // The stored revision could not be decrypted, or the render was dropped, so the App is rendered again.
                 due = Some(Instant::now());
+                continue;
+            }
+            if let Some(closed) = closed.filter(|_| holds_render || installation.waits_for_window(options)) {
+                self.is_held.store(true, Ordering::Relaxed);
+                let message =
+                    format!("a new revision waits for a window; {closed}. To deploy it, run again with --now");
+                self.finish(Err(Failure::new(Reason::WindowClosed, message)));
+                if !watch {
+                    return Ok(());
+                }
+                wait(&wake, earliest(progress.and_then(|progress| progress.requeue_at), due)).await;
                 continue;
             }
             let progress =
@@ -207,15 +242,24 @@ impl LocalApp<'_> {
         }
     }
 
-    async fn render(&self, target: &DeployTarget, installation: &Installation) -> Result<RenderResult> {
+    fn closed(&self) -> Option<Closed> {
+        let spec = Some(&self.valid.spec).filter(|spec| !(self.ignores_windows || spec.windows.is_empty()))?;
+        let now = k8s_openapi::jiff::Timestamp::now().as_millisecond();
+        windows::closed(&spec.windows, &self.cluster(), (self.meta().namespace.as_str(), &spec.instance), now)
+    }
+
+    fn cluster(&self) -> Cluster {
         let (lookup, session, secret) = (&self.standalone.lookup, self.api.session(), self.location.secret.clone());
         let in_files = secret.as_ref().and_then(|secret| {
             lookup.in_files(Kind::Secret, secret.namespace_from(&self.meta().namespace), &secret.name)
         });
         let Meta { labels, annotations, .. } = in_files.map(|it| MetadataOnly::of(&it).meta).unwrap_or_default();
         let (server, version) = (Some(session.server().into()), Some(session.version().into()));
-        let cluster = Cluster { secret, labels, annotations, server, version, ..Cluster::default() };
+        Cluster { secret, labels, annotations, server, version, ..Cluster::default() }
+    }
 
+    async fn render(&self, target: &DeployTarget, installation: &Installation) -> Result<RenderResult> {
+        let (lookup, cluster) = (&self.standalone.lookup, self.cluster());
         let mut request = self.valid.request(&cluster, TargetCluster::Live(target.api.clone()), &target.namespace);
         request.known = installation.known_inputs(&self.valid.options).map(str::to_owned);
         (request.suppliers, request.upgrade) = (installation.suppliers().clone(), installation.is_installed());

@@ -18,7 +18,7 @@ use crate::pipeline::{RenderDetails, TargetCluster};
 use crate::plan::cluster::ClusterKey;
 use crate::plan::prune::hooks::is_taken_over;
 use crate::plan::removal_preview::{Losses, reason_to_keep};
-use crate::{api::Reason, cluster::ClusterClient};
+use crate::{api::AppSpec, api::Reason, cluster::ClusterClient, plan::windows};
 
 /// An App that the hub has now, at one of its locations. It has no location if it has never deployed.
 pub(super) struct ExistingApp {
@@ -154,7 +154,19 @@ impl ClusterDiff<'_> {
         if let Err(failure) = self.dry_run_deploy(&valid, &location, &mut diff).await {
             diff.errors.push(failure.message);
         }
+        if old.is_some() && !diff.changes.is_empty() {
+            diff.notes.extend(self.window_note(&valid.spec));
+        }
         diff
+    }
+
+    /// Says so if the cluster is closed to the App of this spec.
+    fn window_note(&self, spec: &AppSpec) -> Option<String> {
+        let resource = self.selected.resource;
+        let list = resource.set_spec().map_or(&spec.windows, |set| &set.windows);
+        let now = k8s_openapi::jiff::Timestamp::now().as_millisecond();
+        let closed = windows::closed(list, &self.selected.cluster, (resource.namespace(), &spec.instance), now)?;
+        Some(format!("unless only an Immediate value changes, this waits for a window; {closed}"))
     }
 
     async fn open(&self, app: &StoredApp, location: &Location) -> Result<(DryRun, ClusterClient)> {
@@ -203,6 +215,10 @@ impl ClusterDiff<'_> {
             return TargetDiff { notes: vec![format!("{why}, so its objects stay")], ..diff };
         }
         state.losses.lock().add_removal(app, self.selected.cluster.name());
+        // The hub remembers which windows a cluster had while it was selected, and the files do not say.
+        if self.selected.resource.set_spec().is_some_and(|set| !set.windows.is_empty()) {
+            diff.notes.push("the uninstall waits while this cluster's windows are closed".into());
+        }
         let delete_data = state.desired_apps.lock().get(&app.meta.name).copied();
         let predict = async {
             let (dry_run, _) = self.open(app, location).await?;

@@ -20,7 +20,7 @@ pub fn context_set(mut app: Values) -> Result<Values> {
     };
     let context: Vec<Context> = decode(app.remove("context").unwrap_or_default(), "context").map_err(invalid)?;
     let clusters: Value = context.into_iter().enumerate().map(cluster).collect::<Result<_>>()?;
-    let mut set = Values::from_iter(app.remove_entry("instance"));
+    let mut set = Values::from_iter(["instance", "windows"].into_iter().filter_map(|field| app.remove_entry(field)));
     set.extend([("clusters".into(), clusters), ("template".into(), json!({"spec": app}))]);
     Ok(set)
 }

@@ -12,6 +12,7 @@ use super::observed::{ActiveRevision, Observed};
 use super::rollout::{Contact, DesiredRevision, RolloutInputs, RolloutState, Rules, TargetHealth};
 use super::stale_apps::{self, StaleApp, StaleApps};
 use super::targets::{TargetRow, TargetTable, target_id};
+use super::windows::SetWindows;
 use super::{AppSetState, ExpandedTarget, Mode, failure_pattern};
 use crate::api::{Outcome, Reason, keys};
 use crate::model::{StoredApp, StoredAppSet};
@@ -51,6 +52,7 @@ pub struct Decision<'a> {
     pub checks: Vec<TargetCheck<'a>>,
     pub stale: StaleApps,
     pub crds: CrdChanges<'a>,
+    pub windows: SetWindows,
     /// The Apps that someone has deleted while they are wanted. They go without an uninstall, to be created again.
     pub recreate: Vec<&'a Arc<StoredApp>>,
     /// The Apps to create only so that they can be removed. See [`super::recreate`].
@@ -94,6 +96,7 @@ impl Decision<'_> {
 
 pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Decision<'a> {
     let (mut state, mut table) = (observed.state.clone(), observed.target_table());
+    let windows = SetWindows::new(observed, &mut table.rows, &mut state.windows, now);
     let removed_at = stop_waiting_for_removed(observed, &mut table, &memory.limiter, now);
     let mut checks = checks::judge(observed, &mut table.rows, &mut state, &memory.measurements, now);
     let phase = roll_out(observed, &mut table, &mut state, now);
@@ -106,15 +109,18 @@ pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Deci
     let recreate = state.deleted_apps.record(stale_apps::deleted_and_wanted(&table.rows));
     // An edit that leaves no target must still count as that once the placeholders exist.
     table.is_partial |= !placeholders.is_empty();
-    let stale = remove(observed, &table, &phase, memory, &mut state.removals, now);
+    let mut stale = remove(observed, &table, &phase, memory, &mut state.removals, now);
+    windows.hold_uninstalls(observed, &mut stale.apps);
     let rows = table.rows;
     let crds = state.crd_approvals.decide(observed, &rows);
     let recorded_at =
         observed.revisions.recorded.and_then(|recorded| conclude_recorded(&mut state, &rows, recorded, now));
     let soak_until = if let RolloutState::Soaking(_, until) = phase { Some(until) } else { None };
     let lost_until = earliest(state.progress.next_deadline(now), removed_at);
-    let requeue_at = [soak_until, measure_at, lost_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
-    Decision { state, recreate, placeholders, rows, phase, checks, stale, crds, requeue_at }
+    let opens_at = windows.requeue_at(&rows, &stale.apps);
+    let requeue_at =
+        [opens_at, soak_until, measure_at, lost_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
+    Decision { state, recreate, placeholders, rows, phase, checks, stale, crds, windows, requeue_at }
 }
 
 /// A lost target whose Secret has been gone for `removal.after` is removed, although its App stays for longer. Returns

@@ -190,6 +190,9 @@ fn set_target(spec: &mut Value, cluster: &Cluster, target: &TargetKey) -> Result
     let refuse = |why: &str| Err(invalid(why));
     match &cluster.secret {
         _ if spec.get("context").is_some() => refuse("a generated App has no context; `clusters` names the Secrets")?,
+        _ if spec.get("windows").is_some() => {
+            refuse("a generated App has no windows of its own; set the AppSet's `windows`")?
+        }
         None if !given.is_null() => refuse("template.spec.cluster needs `clusters`; without, the target is the hub")?,
         None => namespace.into_iter().for_each(|namespace| spec["defaultNamespace"] = namespace.into()),
         Some(_) if !(given.is_null() || given.is_object()) || !given["kubeconfigSecretRef"].is_null() => refuse(

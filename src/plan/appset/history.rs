@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::CheckState;
 use super::{InputRef, Pins, recreate::DeletedApps, rollout::RolloutProgress, template::PreparedTemplate};
-use super::{cover::Covers, crd_changes::CrdApprovals};
+use super::{cover::Covers, crd_changes::CrdApprovals, windows::WindowState};
 use crate::api::{Outcome, Reason};
 use crate::error::{Failure, Result};
 use crate::{plan::Removals, redaction::Redactor, references::Suppliers, util::truncate_middle};
@@ -32,6 +32,8 @@ pub struct AppSetState {
     pub deleted_apps: DeletedApps,
     #[serde(rename = "crdApprovals", skip_serializing_if = "CrdApprovals::is_unused")]
     pub crd_approvals: CrdApprovals,
+    #[serde(skip_serializing_if = "WindowState::is_empty")]
+    pub windows: WindowState,
     #[serde(skip_serializing_if = "Covers::is_empty")]
     pub covers: Covers,
     #[serde(skip_serializing_if = "CheckState::is_empty")]

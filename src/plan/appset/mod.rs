@@ -33,6 +33,7 @@ pub mod template;
 #[cfg(test)]
 mod tests;
 mod when;
+mod windows;
 
 pub use self::context::{context_set, set_of};
 pub use self::decide::{Decision, DesiredApp, Memory, decide, decide_deletion};
@@ -41,7 +42,7 @@ pub use self::generate::{Generated, TemplateRevision, expand_spec};
 pub use self::history::{AppSetHistory, AppSetRevision, AppSetState, Mode};
 pub use self::names::{dependent_name, is_namespace, label_value, state_name};
 pub use self::observed::*;
-pub use self::pins::{Input, InputRef, Pins, pin_source, referenced_data, referenced_objects};
+pub use self::pins::{Input, InputRef, Pins, pin_source, referenced_data, referenced_objects, take_immediate};
 pub use self::rollout::{Rules, TargetHealth};
 pub use self::stale_apps::{RemovalWrites, StaleApp, batch_window_of};
 pub use self::status::Report;
@@ -50,7 +51,7 @@ pub use self::target_keys::{
     NamespaceSnapshot, TargetKey, is_excluded, namespace_names, opts_out, selected, target_keys,
 };
 pub use self::template::*;
-pub use self::when::check_when;
+pub use self::when::{check_cluster_when, check_when};
 use super::invalid;
 use crate::api::Values;
 

@@ -31,6 +31,8 @@ pub struct Observed {
     pub unconfirmed: HashMap<String, (Member, Option<Failure>)>,
     /// The Apps that [`Self::stale_filter`] accepts, and what has become of their clusters.
     pub stale: Vec<(Arc<StoredApp>, ClusterPresence)>,
+    /// With `windows`, what is known of the clusters that have stale Apps and are no longer selected.
+    pub deselected: BTreeMap<ClusterKey, Cluster>,
     pub successors: Successors,
     /// The AppSet has just been restored or moved, so its clusters and its state may still be on their way.
     pub is_arriving: bool,

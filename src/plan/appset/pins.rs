@@ -201,6 +201,17 @@ pub fn referenced_data(spec: &Value) -> Vec<(DataKind, String, Option<String>)> 
     references(spec).filter_map(object).collect()
 }
 
+/// Takes the entries with `rollout: Immediate` out of a spec.
+pub fn take_immediate(spec: &mut Value) -> Vec<Value> {
+    let mut taken = Vec::new();
+    for pointer in reference_lists(spec) {
+        if let Some(entries) = list(spec, &pointer) {
+            taken.extend(entries.extract_if(.., |entry| entry["rollout"] == "Immediate"));
+        }
+    }
+    taken
+}
+
 fn references(spec: &Value) -> impl Iterator<Item = &Value> {
     reference_lists(spec).into_iter().filter_map(|pointer| spec.pointer(&pointer)?.as_array()).flatten()
 }

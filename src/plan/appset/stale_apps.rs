@@ -24,6 +24,8 @@ pub struct StaleApp {
     /// For [`StaleReason::Blocked`], why the successor is not deployed.
     pub blocked_by: Option<String>,
     pub action: RemovalAction,
+    /// Whether the App is kept until its cluster's window opens.
+    pub waits_for_window: bool,
 }
 
 /// The stale Apps, each with the action that `removal.limit` allows.
@@ -48,7 +50,14 @@ pub struct RemovalWrites {
 
 impl StaleApp {
     fn new(app: &Arc<StoredApp>, reason: StaleReason) -> Self {
-        Self { app: app.clone(), reason, request: None, blocked_by: None, action: RemovalAction::Keep }
+        Self {
+            app: app.clone(),
+            reason,
+            request: None,
+            blocked_by: None,
+            action: RemovalAction::Keep,
+            waits_for_window: false,
+        }
     }
 
     fn succeeded_by(app: &Arc<StoredApp>, succession: Option<Succession>) -> Self {

@@ -71,7 +71,9 @@ impl Report {
         };
         status.pending_approval = token.or(stage_token);
         status.pending_removal = decision.stale.request.clone();
-        Self { state, status, held }
+        let mut report = Self { state, status, held };
+        decision.windows.report(observed, decision, &mut report);
+        report
     }
 
     pub fn of_deletion(stale: &StaleApps) -> Self {
@@ -201,14 +203,24 @@ fn count_stages(observed: &Observed, rows: &[TargetRow]) -> Vec<StageCounts> {
         let AppSetStatus { targets, ready, pending, failed, unreachable, .. } = counts.status;
         let listed = observed.spec.rollout.as_ref().and_then(|rollout| rollout.stages.get(stage));
         let cover = listed.filter(|it| !it.cover.is_empty()).and_then(|listed| cover::describe(rows, stage, listed));
-        StageCounts { name: observed.rules.name(stage).into(), targets, ready, pending, failed, unreachable, cover }
+        StageCounts {
+            name: observed.rules.name(stage).into(),
+            targets,
+            ready,
+            pending,
+            failed,
+            unreachable,
+            closed: None,
+            cover,
+        }
     };
     stages.into_iter().map(stage_counts).collect()
 }
 
 fn count_stale(counts: &mut TargetCounts, stale: &StaleApps) {
     // An App with a request is counted as the target that it still is.
-    for StaleApp { app, reason, action, .. } in stale.apps.iter().filter(|stale| stale.request.is_none()) {
+    let is_going = |stale: &&StaleApp| stale.request.is_none() && !stale.waits_for_window;
+    for StaleApp { app, reason, action, .. } in stale.apps.iter().filter(is_going) {
         let state = match (reason, action) {
             (StaleReason::Blocked, RemovalAction::AwaitApproval) => TargetState::Progressing,
             (_, RemovalAction::Orphan) => TargetState::Progressing,

@@ -69,6 +69,7 @@ impl SetTemplate {
     /// `config_maps` has the names and keys of what each entry of `variants` selects.
     pub fn new(spec: &AppSetSpec, config_maps: Vec<Vec<(String, Values)>>) -> Result<Self> {
         super::when::check_all(spec)?;
+        crate::plan::windows::Windows::new(&spec.windows)?;
         let (mut variants, mut several) = (BTreeMap::new(), false);
         let mut config_maps = config_maps.into_iter();
         for (index, source) in spec.variants.iter().flatten().enumerate() {

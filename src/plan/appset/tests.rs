@@ -78,6 +78,7 @@ fn observed(spec: Value, stale: StoredApp, presence: ClusterPresence) -> Observe
         state,
         input_errors,
         emptied_inputs: Default::default(),
+        deselected: Default::default(),
         cluster_api,
         unconfirmed,
         successors,

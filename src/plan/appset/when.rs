@@ -18,6 +18,12 @@ pub fn check_when(source: &str) -> Result<()> {
     Condition::compile(source)?.check_variables(&VARIABLES)
 }
 
+/// As [`check_when`], for an expression that is about a cluster as a whole.
+pub fn check_cluster_when(source: &str) -> Result<()> {
+    let known = Vec::from_iter(VARIABLES.into_iter().filter(|(name, _)| ["cluster", "instance"].contains(name)));
+    Condition::compile(source)?.check_variables(&known)
+}
+
 /// Checks each `when` and `cover` of the stages and overrides.
 pub(super) fn check_all(spec: &AppSetSpec) -> Result<()> {
     let check = |source: &str, field: String| check_when(source).map_err(|failure| failure.at(field));

@@ -18,7 +18,7 @@ const MAX_NAME: usize = 53;
 const HASH_LENGTH: usize = 10;
 
 /// The fields of an AppSet that it evaluates itself, or that are bare CEL. `*` is any index.
-const EVALUATED_BY_APPSET: [&str; 14] = [
+const EVALUATED_BY_APPSET: [&str; 16] = [
     "template",
     "values",
     "vars",
@@ -33,6 +33,8 @@ const EVALUATED_BY_APPSET: [&str; 14] = [
     "rollout/stages/*/checks/*/prometheus/query",
     "rollout/stages/*/checks/*/http/url",
     "rollout/stages/*/checks/*/http/service",
+    "windows/*/when",
+    "windows/*/timeZone",
 ];
 
 /// The name of the App or AppSet that the instance `namespace/name` owns.
@@ -101,8 +103,13 @@ fn app(mut template: Values, definition: &AppDefinitionSpec, given: &Values, mut
     merge(&mut values, &layer("template.spec.values", template.remove("values").unwrap_or_default())?);
 
     variables.insert("values".into(), values.clone().into());
+    // The App evaluates its windows itself, since it knows its cluster.
+    let (mut template, paths) = (Value::Object(template), ["when", "timeZone"].map(|field| ["windows", "*", field]));
+    paths.iter().for_each(|path| escape_at(&mut template, path));
+    let written = json!({"windows": template["windows"]});
     let mut spec =
-        appset::expand_spec(template.into(), &Scope::new(&variables)).map_err(|failure| failure.at("template.spec"))?;
+        appset::expand_spec(template, &Scope::new(&variables)).map_err(|failure| failure.at("template.spec"))?;
+    paths.iter().for_each(|path| escape_results_at(&written, &mut spec, path));
     spec["values"] = values.into();
     Ok(spec)
 }
@@ -236,6 +243,24 @@ mod tests {
             "instance": {"name": "web", "namespace": "team", "spec": {"env": "dev", "note": own, "tls": given["tls"]}},
         });
         assert_eq!(owned(rest, given), Ok(expected));
+    }
+
+    #[test]
+    fn windows_are_evaluated_where_the_cluster_is_known() {
+        let window = |schedule: &str, zone: &str| json!([{"schedule": schedule, "timeZone": zone}]);
+        let zone = "${{ cluster.annotations.zone }}";
+        let given = json!({"at": "@daily", "own": window("@daily", zone)});
+        for (kind, context) in [("AppSet", None), ("App", None), ("App", Some(json!([{"name": "a"}])))] {
+            for (written, expected) in [
+                (window("${{ instance.spec.at }}", zone), window("@daily", zone)),
+                (json!("${{ instance.spec.own }}"), window("@daily", &format!("${zone}"))),
+            ] {
+                let mut spec = json!({"windows": written});
+                context.iter().for_each(|context| spec["context"] = context.clone());
+                let spec = owned(json!({"template": {"kind": kind, "spec": spec}}), given.clone()).unwrap();
+                assert_eq!(spec["windows"], expected, "{kind} {context:?}");
+            }
+        }
     }
 
     #[test]

@@ -24,6 +24,7 @@ export function counts(set) {
   const words = [
     `${ready} of ${total} ${set.wanted === undefined ? "ready" : "synced"}`,
     ...others.filter((name) => set[name]).map((name) => `${set[name]} ${name}`),
+    ...(set.closed ? [`${set.closed} waiting for a window`] : []),
   ];
   const shares = { ready, failed, unreachable, pending: total - ready - failed - unreachable };
   return [bar(shares), element("p", { class: "faint" }, words.join(", "))];

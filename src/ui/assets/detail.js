@@ -153,7 +153,7 @@ function setPanel(kind, key) {
   return [
     ...stateSummary(set, status),
     ...counts(set),
-    facts({ "Token expires": time(set.expiresAt) }),
+    facts({ "Token expires": time(set.expiresAt), "Next window": time(set.nextWindow) }),
     ...section("To approve", set.pendingApproval && block(approve)),
     ...section("Rollout", ...rollout(set)),
     ...section("First failures", failures && table(["Cluster", "Namespace", "Cause"], failures)),

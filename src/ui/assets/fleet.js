@@ -14,7 +14,8 @@ import { STATES } from "./dom.js";
  * @typedef {"targets" | "ready" | "failed" | "unreachable" | "wanted" | "synced" | "conflicting" | "ignored"} Count
  * @typedef {{name: string, targets: number, ready: number, failed: number, unreachable: number}} Stage
  * @typedef {{stages?: Stage[], rollout?: Rollout, failures?: Failure[], pendingApproval?: string, expiresAt?: string}} Progress
- * @typedef {Named & Assessment & Partial<Record<Count, number>> & Progress} AnySet
+ * @typedef {{closed?: number, nextWindow?: string}} Windows
+ * @typedef {Named & Assessment & Partial<Record<Count, number>> & Progress & Windows} AnySet
  * @typedef {"since" | "reason" | "message" | "retryDelay" | "server" | "serverVersion"} Fact
  * @typedef {Named & {secret: string, reachable?: boolean} & Partial<Record<Fact, string>>} Connection
  * @typedef {Assessment & Partial<App>} Target An App, or a failure that has kept an App from being created.
