@@ -14,15 +14,15 @@ use crate::{
 };
 
 /// A canary, and a cluster that gets a revision only once it is approved.
-struct Gated<'a> {
+pub struct Gated<'a> {
     t: &'a Test,
-    dev: Kube,
-    prod: Kube,
+    pub dev: Kube,
+    pub prod: Kube,
 }
 
 impl<'a> Gated<'a> {
     /// Applies `web` with this App spec, and takes its first revision through.
-    fn start(t: &'a Test, app: Value, first: &str) -> Self {
+    pub fn start(t: &'a Test, app: Value, first: &str) -> Self {
         let gated = Self { t, dev: join(t, "dev", "dev"), prod: join(t, "prod", "prod") };
         let stages =
             json!([{"name": "canary", "when": "cluster.labels.env == 'dev'"}, {"name": "prod", "approval": true}]);
@@ -45,7 +45,7 @@ impl<'a> Gated<'a> {
     }
 }
 
-fn manifest(value: &str) -> String {
+pub fn manifest(value: &str) -> String {
     config_map("web", value).to_string()
 }
 
@@ -88,7 +88,7 @@ fn a_moved_image_tag_goes_through_the_stages() {
     gated.roll_out(2, "1", "2");
 }
 
-fn chart(url: String) -> Value {
+pub fn chart(url: String) -> Value {
     json!({"fetch": [{"helmChart": {"name": "web", "version": "^1", "repository": {"url": url}}}], "template": [{"helmTemplate": {}}]})
 }
 

@@ -4,6 +4,7 @@ pub mod basics;
 pub mod canaries;
 mod checks;
 mod cluster_api;
+mod content;
 mod context;
 mod dependencies;
 mod empty_inputs;

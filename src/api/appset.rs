@@ -253,6 +253,9 @@ pub struct Member {
     pub vars: Values,
     /// The AppSet revision that the App has, if the AppSet keeps revisions.
     pub revision: Option<u32>,
+    /// The digests that the revision pins the tags of the App's `kbld` steps to, by a digest of each tag.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, String>,
     /// The App's rollout stage when it was last written. It is used while the App's cluster is unreachable.
     pub stage: Option<String>,
     /// Whether the App was added to a set that already had a good revision, and was not ready before it got this revision.
@@ -263,7 +266,7 @@ pub struct Member {
     pub rollback: bool,
     /// In a rollback, the `digest` that the App had while it followed its sources, as it does without a `rollout`.
     pub unpinned: Option<String>,
-    /// In a rollback, what the revision has pinned the App's sources to.
+    /// In a rollback, the digests of the files that the revision has for the App's sources and dependencies.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<String>,
 }

@@ -84,6 +84,9 @@ pub struct AppStatus {
     /// A digest of the names of the App's objects. Two Apps with the same digest deploy the same objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects_digest: Option<String>,
+    /// The images of `kbld` steps that a generated App waits for its AppSet to pin. They are encrypted, because a reference may hold a secret value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unpinned_images: Option<String>,
     /// Under `hubcap run --shards`, the shard that reconciles the App. If it is absent, the leader does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<u32>,

@@ -24,6 +24,8 @@ pub struct Fetched {
     pub files: Files,
     /// For each entry, its kind and the commit, digest or version.
     pub sources: Vec<String>,
+    /// For each entry, the digest of its files.
+    pub contents: Vec<Digest>,
     /// What each dependency has resolved to, in the form of an App's `pinnedDependencies`.
     pub dependencies: BTreeMap<String, String>,
     /// The oldest check among the entries and their dependencies.
@@ -82,13 +84,14 @@ impl Fetcher {
             sources.push(format!("{kind} {}", part.revision));
             parts.push((folder, part.files));
         }
+        let contents = parts.iter().map(|(_, files)| files.digest()).collect();
         let files = match parts.as_slice() {
             [(folder, files)] if folder.is_empty() => files.clone(),
             parts => Files::side_by_side(parts),
         };
         let (checked, mut warnings) = (request.oldest_check.into_inner(), request.warnings.into_inner());
         warnings.sort();
-        Ok(Fetched { files, sources, dependencies: BTreeMap::new(), checked, warnings })
+        Ok(Fetched { files, sources, contents, dependencies: BTreeMap::new(), checked, warnings })
     }
 
     pub(super) fn request<'a>(

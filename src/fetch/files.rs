@@ -58,6 +58,15 @@ impl Files {
         &self.dependencies
     }
 
+    /// A digest of the dependencies and their files, wherever those came from. `None` if there are none.
+    pub fn dependencies_digest(&self) -> Option<Digest> {
+        let mut hasher = None::<Hasher>;
+        for (dependency, Download { files, is_file }) in self.dependencies.iter() {
+            hasher.get_or_insert_default().add_json(dependency).add([u8::from(*is_file)]).add(files.digest);
+        }
+        hasher.map(|hasher| hasher.finish())
+    }
+
     pub(super) fn add_dependency(&mut self, dependency: Dependency, download: Download) {
         let mut hasher = Hasher::default();
         hasher.add(self.digest).add_json(&dependency).add([u8::from(download.is_file)]);

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 pub mod fuzz;
+pub mod image_report;
 mod location;
 pub mod offline_cluster;
 mod release;
@@ -27,6 +28,7 @@ use crate::api::Reason;
 use crate::deploy::{RenderResult, Revision, SealingKey, helm_release};
 use crate::error::{Failure, Result};
 use crate::fetch::{Fetcher, Network};
+use crate::plan::appset::ResolvedImages;
 use crate::template::{self, RenderOutput, Renderer};
 use crate::util::admission::{self, TREE_FACTOR};
 use crate::util::{Digest, Hasher, budget, truncate_middle};
@@ -52,6 +54,8 @@ pub struct Environment<'a> {
 pub struct RenderDetails {
     /// What the sources resolved to. `None` if the fetch has failed.
     pub sources: Option<Vec<String>>,
+    /// Why the fetch has failed, if a stored revision stands in for the sources.
+    pub unavailable: Option<Failure>,
     /// The oldest check among the sources.
     pub checked: Option<Instant>,
     /// What the user should know about the sources.
@@ -59,6 +63,8 @@ pub struct RenderDetails {
     pub uses_helm: bool,
     /// Set if the App has `Immediate` values.
     pub staged: Option<Arc<StagedInputs>>,
+    /// Set if the render has stopped until the App's AppSet has pinned these images. See [`image_report`].
+    pub unpinned_images: Option<String>,
     /// The objects as the templates gave them, before a revision normalizes them.
     pub manifests: Vec<Manifest>,
 }
@@ -78,7 +84,9 @@ pub async fn render(
             return Ok(stored);
         }
         let attempted = match (attempt(&env, &request, search.as_ref(), details).await, search) {
-            (Err(failure), Some(search)) => return search.after_failure(failure, details),
+            (Err(failure), Some(search)) if details.unpinned_images.is_none() => {
+                return search.after_failure(failure, details);
+            }
             (attempted, _) => attempted?,
         };
         match attempted {
@@ -107,6 +115,8 @@ async fn attempt(
 
     let context = request.template_context(env.references.clone(), env.network.clone());
     let mut plan = template::prepare(&request.spec, fetched.files, context).await?;
+    let images = request.app.member.as_ref().map(|member| member.images.clone()).unwrap_or_default();
+    plan.pin_images(&images);
     let (helm, suppliers) = (plan.uses_helm(), env.references.suppliers(&request.suppliers)?);
     details.uses_helm = helm;
 
@@ -128,6 +138,11 @@ async fn attempt(
             check(env, request, (output, helm), release.clone()).await
         };
         let checked = admission::render(bytes, Box::pin(render)).await?;
+        // Pins that are too many count too. Dropping them after the deploy would render and run the hooks again.
+        if env.reference_versions.is_some() && request.has_pinned_inputs() && !checked.images.keys().eq(images.keys()) {
+            details.unpinned_images = Some(image_report::seal(&checked.images, &request.app.meta, env.key));
+            return Err(Failure::new(Reason::Progressing, "waiting for its AppSet to pin its images"));
+        }
         if let Some(release) = &release
             && let Some(namespace) = Box::pin(release.find_elsewhere(request, &checked.probed)).await?
         {
@@ -146,6 +161,7 @@ struct Checked {
     probed: Vec<Value>,
     /// Empty without [`Environment::keep_manifests`].
     manifests: Vec<Manifest>,
+    images: ResolvedImages,
 }
 
 /// Makes a revision of a render. Its objects are parsed only for that long, and never across a request.
@@ -164,7 +180,12 @@ async fn check(
         let number = release.as_ref().map_or(1, |release| release.view.revision);
         let release = release.and_then(|release| release.into_rendered(output.chart, &mut manifests));
         let revision = Revision::new(manifests, helm, &options, &key).and_then(|it| it.of_chart(number, release, &key));
-        Checked { revision: revision.map(|it| it.with_render_warnings(output.warnings)), probed, manifests: kept }
+        Checked {
+            revision: revision.map(|it| it.with_render_warnings(output.warnings)),
+            probed,
+            manifests: kept,
+            images: output.images,
+        }
     };
     tokio::task::spawn_blocking(check).await.map_err(|error| Failure::new(Reason::InternalError, error.to_string()))
 }

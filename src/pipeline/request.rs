@@ -67,6 +67,11 @@ impl RenderRequest {
         }
     }
 
+    /// Whether the App belongs to an AppSet that pins its inputs.
+    pub(super) fn has_pinned_inputs(&self) -> bool {
+        self.app.app_set().is_some() && self.app.member.as_ref().is_some_and(|member| member.revision.is_some())
+    }
+
     /// For a generated App, which revision of its AppSet is rendered, and from which shared inputs.
     pub(super) fn set_revision(&self, files: Digest, references: Digest, key: &SealingKey) -> Option<SetRevision> {
         let member = self.app.member.as_ref()?;

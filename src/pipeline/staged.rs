@@ -47,7 +47,8 @@ pub(super) async fn split(
     let entries = json!({"valuesFrom": take_immediate(&mut rest)});
     let context = request.template_context(env.references.clone(), env.network.clone());
     let without = AppSpec::deserialize(&rest).ok()?;
-    let plan = template::prepare(&without, fetched.files.clone(), context).await.ok()?;
+    let mut plan = template::prepare(&without, fetched.files.clone(), context).await.ok()?;
+    request.app.member.iter().for_each(|member| plan.pin_images(&member.images));
     let (mut staged, mut immediate) = (Hasher::default(), Hasher::default());
     request.options.add_to(staged.add(plan.digest()).add_json(&entries));
     drop(plan);

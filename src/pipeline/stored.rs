@@ -1,7 +1,5 @@
 //! Finds the stored revision that a generated App deploys in place of a render, as in a rollback of its AppSet.
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -88,18 +86,19 @@ impl<'a> Search<'a> {
         let stored = if needs_no_source { self.stored(None, details)? } else { None };
         if stored.is_some() {
             details.warnings = vec![format!("the stored revision is used, since its source is unavailable: {failure}")];
-            details.checked = Some(Instant::now());
+            (details.checked, details.unavailable) = (Some(Instant::now()), Some(failure.clone()));
         }
         stored.ok_or(failure)
     }
 
     /// What a render of `fetched` means for the AppSet.
     pub fn fetched(&self, fetched: &Fetched) -> Box<SetRender> {
-        let entries = self.request.spec.fetch.iter().zip(&fetched.sources);
-        let sources = entries.filter(|(entry, _)| entry.inline.is_none()).map(|(_, source)| source);
+        let entries = self.request.spec.fetch.iter().zip(&fetched.contents);
+        let sources = entries.filter(|(entry, _)| entry.inline.is_none()).map(|(_, content)| *content);
+        let sources = Vec::from_iter(sources.chain(fetched.files.dependencies_digest()).map(|it| it.to_string()));
         self.render(match self.member.revision {
             Some(_) => self.pinned(),
-            None => self.followed(&self.member.digest, sources, &fetched.dependencies),
+            None => self.followed(&self.member.digest, &sources),
         })
     }
 
@@ -111,7 +110,7 @@ impl<'a> Search<'a> {
     /// With `outdated`, the revision may be from before a change of the target.
     fn stored(&self, outdated: Option<Failure>, details: &mut RenderDetails) -> Result<Option<RenderResult>> {
         let (Self { env, request, member, facts, .. }, pinned) = (self, self.pinned());
-        let followed = |app: &String| self.followed(app, member.sources.iter(), &request.spec.pinned_dependencies);
+        let followed = |app: &String| self.followed(app, &member.sources);
         let followed = member.unpinned.as_ref().map(followed);
         let found = match outdated {
             Some(_) => facts.stored.before_target_changed(&pinned, followed.as_ref()),
@@ -136,21 +135,16 @@ impl<'a> Search<'a> {
 
     fn pinned(&self) -> Origin {
         let revision = self.member.revision.unwrap_or_default();
-        Origin { revision, ..self.origin(&self.member.digest, &self.request.spec.pinned_dependencies) }
+        Origin { revision, ..self.origin(&self.member.digest) }
     }
 
-    fn followed<'s>(
-        &self,
-        app: &str,
-        sources: impl Iterator<Item = &'s String>,
-        dependencies: &BTreeMap<String, String>,
-    ) -> Origin {
+    fn followed(&self, app: &str, sources: &[String]) -> Origin {
         let (sources, revision) = (self.env.key.sign(sources), self.facts.good.saturating_add(1));
-        Origin { sources, revision, ..self.origin(app, dependencies) }
+        Origin { sources, revision, ..self.origin(app) }
     }
 
-    fn origin(&self, app: &str, dependencies: &BTreeMap<String, String>) -> Origin {
-        let (key, values) = (self.env.key, Hasher::default().add(self.data).add_json(dependencies).finish());
-        Origin { app: key.sign([app]), values: key.sign([values]), target: self.target.clone(), ..Origin::default() }
+    fn origin(&self, app: &str) -> Origin {
+        let key = self.env.key;
+        Origin { app: key.sign([app]), values: key.sign([self.data]), target: self.target.clone(), ..Origin::default() }
     }
 }

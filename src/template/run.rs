@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::{Context, Document, blocking, failed};
+use crate::plan::appset::ResolvedImages;
 use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::process::{self, Tool};
 use crate::{error::Result, fetch::Files, manifest::MAX_BYTES, util::budget};
@@ -32,6 +33,8 @@ pub(super) struct Run {
     pub release: ReleaseView,
     /// Set by a `helmTemplate` step whose release is stored.
     pub chart: Option<ChartDescription>,
+    /// The tags that `kbld` steps have replaced.
+    pub images: ResolvedImages,
     /// The values of `helm.sh/hook` for which helm has left an object out. They are not redacted yet.
     pub dropped_hook_events: BTreeSet<String>,
 }

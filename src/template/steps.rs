@@ -1,6 +1,7 @@
 //! Validates an App's template steps, reads their inputs, and runs them in order.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ use crate::error::{Result, ResultExt};
 use crate::fetch::{Files, confine};
 use crate::manifest::{Manifest, Weight};
 use crate::model::{CRD, Metadata};
+use crate::plan::appset::ResolvedImages;
 use crate::plan::helm_release::{ChartDescription, render::ReleaseView};
 use crate::util::{Digest, Hasher, budget, limiter};
 
@@ -36,6 +38,8 @@ pub struct RenderOutput {
     pub manifests: PackedManifests,
     /// The chart, if its release is stored.
     pub chart: Option<ChartDescription>,
+    /// The tags that `kbld` steps have replaced.
+    pub images: ResolvedImages,
     /// What the tools have left out.
     pub warnings: Vec<String>,
 }
@@ -130,6 +134,18 @@ impl RenderPlan {
         (self.context.upgrade, self.release) = (release.is_upgrade, release);
     }
 
+    /// Has `kbld` steps use `digests`, which are from [`Member::images`](crate::api::Member::images), for those tags.
+    pub fn pin_images(&mut self, digests: &BTreeMap<String, String>) {
+        let steps =
+            self.steps.iter_mut().filter_map(|(_, step)| if let Step::Kbld(kbld) = step { Some(kbld) } else { None });
+        for (position, kbld) in steps.enumerate() {
+            (kbld.pins.step, kbld.pins.digests) = (position, digests.clone());
+        }
+        if !digests.is_empty() {
+            self.dependencies.digest.add_json(digests);
+        }
+    }
+
     /// A digest of the inputs whose change requires a new render. It is the same after a restart.
     ///
     /// The digest leaves out credentials, objects read from the target, and variables that no step reads.
@@ -199,6 +215,7 @@ impl RenderPlan {
             deadline,
             release: self.release,
             chart: None,
+            images: ResolvedImages::new(),
             dropped_hook_events: BTreeSet::new(),
             chart_crds: Default::default(),
         };
@@ -226,7 +243,12 @@ impl RenderPlan {
             provenance.classify(&mut manifests)?;
             let events = run.dropped_hook_events.into_iter().take(MAX_WARNINGS);
             let warnings = events.map(|events| describe_dropped_hook(&provenance.redact_quote(events))).collect();
-            Ok(RenderOutput { manifests: PackedManifests::new(manifests), chart: run.chart, warnings })
+            Ok(RenderOutput {
+                manifests: PackedManifests::new(manifests),
+                chart: run.chart,
+                images: run.images,
+                warnings,
+            })
         })
         .await
     }

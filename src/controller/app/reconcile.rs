@@ -282,6 +282,9 @@ impl Deploying {
         let outcome = match (unmet, attempt.as_ref().map(|attempt| &attempt.failure), progress) {
             (_, _, Some(progress)) if options.pinned.is_some() => AppOutcome::deploying(progress),
             (Some(UnmetDependency::Cycle(failure)), ..) => failed(failure),
+            (_, Some(Some(why)), _) if attempt.as_ref().is_some_and(|attempt| attempt.unpinned_images.is_some()) => {
+                AppOutcome::new(ReconcileState::Working(Reason::Progressing, why.message.clone()))
+            }
             (_, Some(Some(failure)), _) => AppOutcome { failures: self.source.failures, ..failed(failure.clone()) },
             (_, None, _) => AppOutcome::interim("fetching and templating"),
             (Some(UnmetDependency::Missing(message)), ..) => waiting(message),

@@ -23,8 +23,12 @@ pub(super) struct Attempt {
     pub started: Time,
     /// What the sources resolved to. `None` if the fetch failed.
     pub sources: Option<Vec<String>>,
+    /// Why the fetch has failed, if a stored revision stands in for the sources.
+    pub unavailable: Option<Failure>,
     pub warnings: Vec<String>,
     pub failure: Option<Failure>,
+    /// Set if `failure` only says that the App waits for its AppSet to pin these images.
+    pub unpinned_images: Option<String>,
 }
 
 struct RunningRender {
@@ -93,12 +97,16 @@ impl RenderTask {
         let Some(running) = &mut self.running else { return };
         let Ok((details, result)) = running.outcome.try_recv() else { return };
         let (started, sources, warnings) = (running.started.clone(), details.sources, details.warnings);
-        self.last = Some(Attempt { started, sources, warnings, failure: None });
+        let (unavailable, unpinned_images) = (details.unavailable, details.unpinned_images);
+        let last =
+            self.last.insert(Attempt { started, sources, unavailable, warnings, failure: None, unpinned_images });
         (self.running, self.staged) = (None, details.staged);
         // Apps share the check of a source. Counting from that check lets them share the next one too.
         self.due = details.checked.map(|checked| (checked + period).max(Instant::now() + period / 10));
         match result {
             Ok(result) => self.pending = Some(result),
+            // The AppSet's answer starts the next render, so there is no early retry.
+            Err(waiting) if last.unpinned_images.is_some() => last.failure = Some(waiting),
             Err(failure) => self.fail(failure, period),
         }
     }

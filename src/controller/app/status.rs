@@ -150,15 +150,18 @@ impl AppOutcome {
             (Some(i32::from(failure.is_some())), failure.map(|failure| truncate_middle(&failure.message, 1000)))
         };
 
-        if let Some(Attempt { started, sources, warnings, failure }) = self.attempt {
+        if let Some(Attempt { started, sources, unavailable, warnings, failure, unpinned_images }) = self.attempt {
+            status.unpinned_images = unpinned_images;
             status.warnings.extend(warnings);
             status.sources = sources.clone().unwrap_or_default();
-            let (same_sources, fetch_failure) =
-                (status.sources == previous.sources, failure.as_ref().filter(|_| sources.is_none()));
+            let (same_sources, fetch_failure) = (
+                status.sources == previous.sources,
+                failure.as_ref().filter(|_| sources.is_none()).or(unavailable.as_ref()),
+            );
             let begun = StageStatus { started_at: Some(started), ..StageStatus::default() };
             status.fetch =
                 Some(stage(previous.fetch.as_ref().filter(|_| same_sources), &begun, outcome(fetch_failure)));
-            if sources.is_some() {
+            if sources.is_some() && status.unpinned_images.is_none() {
                 let earlier = previous.template.as_ref().filter(|_| same_sources && same_revision);
                 status.template = Some(stage(earlier, &begun, outcome(failure.as_ref())));
             }

@@ -14,7 +14,7 @@ use crate::error::{Failure, Result};
 use crate::model::{Kind, Meta, Metadata, StoredApp};
 use crate::plan::appset::{AppsByCluster, Decision, DesiredApp, Observed, RemovalWrites, StaleApp, TemplateRevision};
 use crate::runtime::{HubContext, finalizer};
-use crate::util::Backoff;
+use crate::util::{Backoff, Digest};
 
 const CONCURRENCY: usize = 16;
 /// After this many Apps, the AppSet writes its status and decides again.
@@ -25,6 +25,8 @@ const MAX_LAG: Duration = Duration::from_secs(5);
 /// The last write of one App, or the last comparison that found none needed.
 struct Written {
     digest: String,
+    /// See [`AppSummary::moved_pins`](crate::plan::appset::AppSummary::moved_pins).
+    moved_pins: Option<Digest>,
     revision: Option<u32>,
     newcomer: bool,
     /// The App's resourceVersion and generation, or the error and the backoff.
@@ -128,8 +130,10 @@ impl AppWriter {
             let with_digest = app.filter(|app| {
                 app.member.as_ref().is_some_and(|member| member.digest == digest) && app.meta.is_controlled_by(set)
             });
+            let pins = revision.revision.as_ref().map(|(_, revision)| &revision.pins);
+            let moved_pins = target.summary.as_ref().ok().and_then(|summary| summary.moved_pins(pins));
             // What someone has added to an App stays, so one write for each generation is enough.
-            let is_settled = match last.as_ref().filter(|last| last.digest == digest) {
+            let is_settled = match last.as_ref().filter(|last| last.digest == digest && last.moved_pins == moved_pins) {
                 Some(last) if is_ahead => last.is_waiting(),
                 Some(Written { outcome: Ok((_, generation)), .. }) => {
                     with_digest.is_some_and(|app| app.meta.generation == *generation)
@@ -150,8 +154,9 @@ impl AppWriter {
             let is_wanted = revision.number() == observed.revisions.wanted.number();
             let released = (is_wanted && app.is_some_and(|app| decision.windows.is_released(app))).then_some(digest);
             let (digest, revision) = (digest.to_owned(), revision.number());
-            let written =
-                move |outcome, not_before| (name, Written { digest, revision, newcomer, outcome, not_before });
+            let written = move |outcome, not_before| {
+                (name, Written { digest, moved_pins, revision, newcomer, outcome, not_before })
+            };
             // While a write of another digest is under way, the cached spec proves nothing.
             let cached = with_digest.filter(|_| !is_ahead || last.is_some());
             if let Some(app) = cached.filter(|app| matches!((&app.spec, &generated), (Ok(a), Ok(b)) if **a == *b.spec))

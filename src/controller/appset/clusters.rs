@@ -11,7 +11,7 @@ use crate::error::{Failure, Result};
 use crate::plan::{
     Cluster, ClusterKey,
     appset::{
-        ActiveRevision, ActiveRevisions, CLUSTER_FACTS, Expansion, Freshness, InputRef, NamespaceSnapshot,
+        ActiveRevision, ActiveRevisions, AppSummary, CLUSTER_FACTS, Expansion, Freshness, InputRef, NamespaceSnapshot,
         ObservedCluster, PreparedTemplate, Set, target_keys,
     },
 };
@@ -128,6 +128,18 @@ impl Clusters {
         }
         let expansions = self.targets.values().filter_map(|cluster| cluster.expansions.get(&digest)?.1.as_ref().ok());
         Ok(expansions.flat_map(|expansion| &expansion.inputs).filter(|input| input.can_be_pinned()).cloned().collect())
+    }
+
+    /// What each App of `template` depends on, as [`Self::expand`] has left it.
+    pub fn summaries(&self, template: Digest) -> impl Iterator<Item = &AppSummary> {
+        let expansions = self.targets.values().filter_map(move |it| it.expansions.get(&template)?.1.as_ref().ok());
+        expansions.flat_map(|expansion| expansion.targets.values()).filter_map(|target| target.summary.as_ref().ok())
+    }
+
+    /// One of [`Self::summaries`].
+    pub fn summary(&self, template: Digest, cluster: &ClusterKey, app: &str) -> Option<&AppSummary> {
+        let expansion = self.targets.get(cluster)?.expansions.get(&template)?.1.as_ref().ok()?;
+        expansion.targets.get(app)?.summary.as_ref().ok()
     }
 
     /// Forgets the targets of all other templates.

@@ -1,25 +1,21 @@
 //! Resolves an AppSet's inputs to pins. Each source is checked in a task of its own, so a slow one delays no rollout.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::api::{AppSpec, Reason};
+use super::source_check::{Resolution, SourceCheck};
+use crate::api::Reason;
 use crate::error::{Failure, Result};
 use crate::model::StoredAppSet;
-use crate::pipeline::fetch_sources;
-use crate::plan::appset::{Input, InputRef, state_name};
-use crate::references::{Data, DataKind, References, has_content, lost_keys};
-use crate::runtime::{HubContext, TrackedReferences};
-use crate::util::{Backoff, Hasher, wait};
-
-/// `None` until the first check has ended.
-type Resolution = Arc<Mutex<Option<Result<String>>>>;
+use crate::plan::appset::{Input, InputRef, Resolved, state_name};
+use crate::references::{Data, DataKind, has_content, lost_keys};
+use crate::runtime::HubContext;
+use crate::util::{Digest, Hasher};
 
 enum Tracked {
     Source {
@@ -29,7 +25,7 @@ enum Tracked {
         _task: AbortOnDropHandle<()>,
     },
     /// The original's resourceVersion, the pin, and what to store under it.
-    Data { version: Option<u64>, pin: Result<String>, copy: Option<(DataKind, Arc<Data>)> },
+    Data { version: Option<u64>, pin: Result<Resolved>, copy: Option<(DataKind, Arc<Data>)> },
 }
 
 pub struct InputResolver {
@@ -58,13 +54,12 @@ impl InputResolver {
         for input in inputs {
             self.used.insert(input.clone());
             match (&input.input, self.tracked.get(input)) {
-                (Input::Source(..), Some(_)) | (Input::Dependencies(..), _) => {}
-                (Input::Source(entry, period), None) => {
-                    let spec = AppSpec { fetch: vec![(**entry).clone()], ..AppSpec::default() };
-                    let tracked = self.start_check(set, input, spec.into(), *period);
+                (Input::Source(..) | Input::Image { .. }, Some(_)) | (Input::Dependencies(..), _) => {}
+                (Input::Source(..) | Input::Image { .. }, None) => {
+                    let tracked = self.start_check(set, input, &input.input);
                     self.tracked.insert(input.clone(), tracked);
                 }
-                (Input::Data { kind, name, optional }, tracked) => {
+                (Input::Data { kind, name, optional, only }, tracked) => {
                     let version =
                         hub.cache.store_of(*kind).get(&meta.namespace, name).map(|cached| cached.meta.resource_version);
                     if !matches!(tracked, Some(Tracked::Data { version: read, .. }) if *read == version) {
@@ -72,8 +67,11 @@ impl InputResolver {
                             let data = hub.cache.data(*kind, &meta.namespace, name).await?;
                             let missing = format!("{kind:?} {name} does not exist in the AppSet's namespace");
                             let pin = match &data {
-                                Some(data) => Ok(copy_name(&meta.name, seed, *kind, name, data)),
-                                None if *optional => Ok(String::new()),
+                                Some(data) => Ok(Resolved {
+                                    pin: copy_name(&meta.name, seed, *kind, name, data),
+                                    content: only.as_ref().map(|key| Digest::of(data.get(key)).to_string()),
+                                }),
+                                None if *optional => Ok(Resolved { pin: String::new(), content: None }),
                                 None => Err(Failure::new(Reason::ReferenceNotFound, missing)),
                             };
                             Ok((input.clone(), Tracked::Data { version, pin, copy: data.map(|data| (*kind, data)) }))
@@ -92,26 +90,26 @@ impl InputResolver {
         set: &StoredAppSet,
         input: &Arc<InputRef>,
         pinned: InputRef,
-    ) -> Option<Result<String>> {
+    ) -> Option<Result<Resolved>> {
         let pinned = Arc::new(pinned);
-        if let (Input::Dependencies(spec, period), None) = (&pinned.input, self.tracked.get(&pinned)) {
-            let tracked = self.start_check(set, input, spec.clone(), *period);
+        if !self.tracked.contains_key(&pinned) {
+            let tracked = self.start_check(set, input, &pinned.input);
             self.tracked.insert(pinned.clone(), tracked);
         }
         self.used.insert(pinned.clone());
         self.get(&pinned)
     }
 
-    fn start_check(&self, set: &StoredAppSet, input: &Arc<InputRef>, spec: Box<AppSpec>, period: Duration) -> Tracked {
+    fn start_check(&self, set: &StoredAppSet, input: &Arc<InputRef>, checked: &Input) -> Tracked {
         let (hub, namespace, resolution) = (self.hub.clone(), set.meta.namespace.clone(), Resolution::default());
-        let check = SourceCheck { hub, namespace, spec, period, is_for_dependencies: input.is_dependencies() };
+        let check = SourceCheck { hub, namespace, input: checked.clone() };
         let repeat = Box::pin(check.repeat(set.seen, resolution.clone(), self.wake.clone()));
         let _task = AbortOnDropHandle::new(crate::util::limiter::spawn(repeat.in_current_span()));
         Tracked::Source { resolution, input: input.clone(), _task }
     }
 
     /// The pin that `input` would get now. `None` while that is being found out.
-    pub fn get(&self, input: &InputRef) -> Option<Result<String>> {
+    pub fn get(&self, input: &InputRef) -> Option<Result<Resolved>> {
         match self.tracked.get(input)? {
             Tracked::Source { resolution, .. } => resolution.lock().clone(),
             Tracked::Data { pin, .. } => Some(pin.clone()),
@@ -130,9 +128,10 @@ impl InputResolver {
     pub fn emptied<'a>(&self, input: &'a InputRef, pinned: Option<&str>) -> Option<(DataKind, &'a str)> {
         match (&input.input, self.tracked.get(input)?) {
             // A copy's name stands for its content, so a copy of another name was not empty.
-            (Input::Data { kind, name, .. }, Tracked::Data { pin: Ok(pin), copy: Some((_, data)), .. })
-                if !has_content(data) && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) =>
-            {
+            (
+                Input::Data { kind, name, .. },
+                Tracked::Data { pin: Ok(Resolved { pin, .. }), copy: Some((_, data)), .. },
+            ) if !has_content(data) && pinned.is_some_and(|pinned| !pinned.is_empty() && pinned != pin) => {
                 Some((*kind, name))
             }
             _ => None,
@@ -162,7 +161,9 @@ impl InputResolver {
     /// The copies that the Secrets and ConfigMaps would have now, with their names.
     pub fn copies(&self) -> impl Iterator<Item = (DataKind, String, Arc<Data>)> {
         self.tracked.values().filter_map(|tracked| match tracked {
-            Tracked::Data { pin: Ok(name), copy: Some((kind, data)), .. } => Some((*kind, name.clone(), data.clone())),
+            Tracked::Data { pin: Ok(Resolved { pin: name, .. }), copy: Some((kind, data)), .. } => {
+                Some((*kind, name.clone(), data.clone()))
+            }
             _ => None,
         })
     }
@@ -182,57 +183,4 @@ fn copy_name(set: &str, seed: &str, kind: DataKind, name: &str, data: &Data) -> 
         hasher.add(key).add(value);
     }
     state_name(set, name, hasher.finish().as_ref())
-}
-
-struct SourceCheck {
-    hub: Arc<HubContext>,
-    namespace: String,
-    spec: Box<AppSpec>,
-    period: Duration,
-    is_for_dependencies: bool,
-}
-
-impl SourceCheck {
-    async fn repeat(self, edited: Instant, resolution: Resolution, wake: Arc<Notify>) {
-        let (changed, mut max_age) = (Arc::new(Notify::new()), self.period.min(edited.elapsed()));
-        let mut backoff = Backoff::new(Duration::from_secs(1), self.period);
-        loop {
-            let reads = TrackedReferences::new(&self.hub, &self.namespace, &changed);
-            let fetched = async {
-                let (network, references) = (reads.network().await?, References::new(reads.clone()));
-                fetch_sources(&self.hub.fetcher, &self.spec, &references, &network, max_age).await
-            };
-            let (found, due) = match fetched.await {
-                Ok(fetched) => {
-                    backoff.reset();
-                    max_age = self.period;
-                    let due = (fetched.checked + self.period).max(Instant::now() + self.period / 10);
-                    let pin = match self.is_for_dependencies {
-                        false => fetched.sources.concat(),
-                        true if fetched.dependencies.is_empty() => String::new(),
-                        true => serde_json::json!(fetched.dependencies).to_string(),
-                    };
-                    (Ok(pin), due)
-                }
-                Err(mut failure) => {
-                    let delay = backoff.delay();
-                    max_age = delay / 2;
-                    // A source is fetched alone, so its index is always 0.
-                    failure.message = failure.message.replacen("fetch[0]: ", "", 1);
-                    (Err(failure), Instant::now() + delay)
-                }
-            };
-            // Pinned sources that have no dependencies will never have any.
-            let is_final = found.as_ref().is_ok_and(String::is_empty);
-            if resolution.lock().replace(found.clone()) != Some(found) {
-                wake.notify_one();
-            }
-            if is_final {
-                return;
-            }
-            while Instant::now() < due && !reads.are_stale() {
-                wait(&changed, Some(due)).await;
-            }
-        }
-    }
 }

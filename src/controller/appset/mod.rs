@@ -1,5 +1,6 @@
 //! The AppSet's reconciler. [`reconcile`] has its four steps, and `plan::appset` its decisions.
 
+mod amendments;
 mod app_writer;
 mod checks;
 mod clusters;
@@ -9,6 +10,7 @@ mod observe;
 mod propagate;
 mod reconcile;
 mod revisions;
+mod source_check;
 mod variants;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};

@@ -66,7 +66,7 @@ impl AppSetReconciler {
         let numbers = apps.values().flatten().filter_map(|app| app.member.as_ref()?.revision);
         state.history.count = numbers.fold(state.history.count, u32::max);
         let revisions = match spec.pins_inputs() {
-            true => self.pinned_revisions(set, &spec, &template, &mut state).await?,
+            true => self.pinned_revisions(set, &spec, &template, &apps, &mut state).await?,
             false => Some(self.unpinned_revision(set, &spec, &template, has_arrived.then_some(&mut state)).await?),
         };
         let active = revisions.iter().flat_map(|revisions| revisions.good.iter().chain([&revisions.wanted]));

@@ -1,14 +1,15 @@
 //! Turns changes of an AppSet's template and inputs into revisions, and stores and loads those.
 
-use std::{borrow::Cow, collections::HashSet, sync::Arc};
+use std::collections::{BTreeSet, HashSet};
+use std::{borrow::Cow, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::AppSetReconciler;
 use crate::model::{Kind, Meta, StoredAppSet};
 use crate::plan::appset::{
-    ActiveRevision, ActiveRevisions, AppSetHistory, AppSetRevision, AppSetState, InputStatus, Mode, Pins,
-    PreparedTemplate, Set, state_name,
+    ActiveRevision, ActiveRevisions, AppSetHistory, AppSetRevision, AppSetState, AppsByCluster, Input, InputStatus,
+    Mode, Pins, PreparedTemplate, Set, state_name,
 };
 use crate::references::{DataKind, lost_keys};
 use crate::{api::AppSetSpec, error::Result};
@@ -50,6 +51,7 @@ impl AppSetReconciler {
         set: &StoredAppSet,
         spec: &AppSetSpec,
         template: &Arc<PreparedTemplate>,
+        apps: &AppsByCluster,
         state: &mut AppSetState,
     ) -> Result<Option<ActiveRevisions>> {
         let pinned = spec.rollback.as_ref().and_then(|rollback| rollback.to);
@@ -58,11 +60,14 @@ impl AppSetReconciler {
             Some(_) => InputStatus::default(),
         };
         let Some((number, mode)) = state.choose(pinned, Timestamp::now().as_millisecond())? else { return Ok(None) };
-        let wanted = self.activate(set, spec, state, number).await?;
-        let good = match state.history.good.filter(|good| *good != number) {
-            Some(good) => self.activate(set, spec, state, good).await?,
-            None => None,
-        };
+        let good = state.history.good.filter(|good| *good != number);
+        let active = Vec::from_iter([number].into_iter().chain(good));
+        for number in &active {
+            self.activate(set, spec, state, *number).await?;
+        }
+        self.take_spares(&set.meta, state, &active, apps);
+        self.pin_images(&set.meta, state, &active, apps);
+        let (wanted, good) = (self.active(state, number), good.and_then(|good| self.active(state, good)));
         state.history.trim(history_length(spec));
         Ok(wanted.map(|wanted| ActiveRevisions { wanted, mode, good, recorded: None, inputs }))
     }
@@ -99,6 +104,10 @@ impl AppSetReconciler {
             (state.history.entries, state.history.good) = (Vec::new(), None);
             return Ok(None);
         }
+        // These Apps resolve their images themselves, so digests from a former `rollout` no longer say what they have.
+        let newest = state.history.entries.last().map(|entry| entry.number);
+        let has_images = |number: u32, pins: &Pins| Some(number) == newest && !pins.images.is_empty();
+        self.amend(&set.meta, state, has_images, |pins| pins.images = Default::default());
         let inputs = self.create_if_changed(set, spec, template, state).await?;
         state.history.trim(history_length(spec));
         let mut entries = state.history.entries.iter().rev();
@@ -109,7 +118,7 @@ impl AppSetReconciler {
         Ok(Some((latest.number, if is_same_template { latest.time + TIME_TO_NOTICE } else { 0 })))
     }
 
-    /// Adds a revision if the template or an input has changed.
+    /// Adds a revision if the template or the content of an input has changed.
     async fn create_if_changed(
         &mut self,
         set: &StoredAppSet,
@@ -117,9 +126,14 @@ impl AppSetReconciler {
         template: &Arc<PreparedTemplate>,
         state: &mut AppSetState,
     ) -> Result<InputStatus> {
-        let inputs = self.clusters.expand(&Set::new(&set.meta, spec), template, self.hub.max_apps_per_set).await?;
+        let mut inputs = self.clusters.expand(&Set::new(&set.meta, spec), template, self.hub.max_apps_per_set).await?;
+        let latest = state.history.entries.last().map(|entry| self.revisions[&entry.secret].clone());
+        let latest = latest.as_deref();
+        if let Some(images) = latest.map(|latest| &latest.pins.images).filter(|images| !images.is_empty()) {
+            let steps = self.clusters.summaries(template.digest).filter_map(|summary| summary.kbld.as_deref());
+            inputs.extend(images.inputs(steps).into_iter().map(Arc::new));
+        }
         self.resolver.resolve(set, &state.seed, &inputs).await?;
-        let latest = state.history.entries.last().map(|entry| &*self.revisions[&entry.secret]);
         let (mut status, mut pins, mut sources) = (InputStatus::default(), Vec::new(), Pins::default());
         for input in &inputs {
             let old = latest.and_then(|latest| latest.pins.get(input));
@@ -137,15 +151,20 @@ impl AppSetReconciler {
                 None => self.resolver.get(input),
             };
             // An input that cannot be read keeps its old pin.
-            pin.as_ref()
-                .and_then(|pin| pin.as_deref().ok().or(old))
-                .into_iter()
-                .for_each(|pin| sources.insert(input, pin));
+            let readable = pin.as_ref().and_then(|found| found.as_ref().ok().map(|found| found.pin.as_str()).or(old));
+            readable.into_iter().for_each(|pin| sources.insert(input, pin));
             status.resolving |= pin.is_none();
             status.error = status.error.or_else(|| pin.clone()?.err());
-            pins.push((&**input, pin.and_then(Result::ok)));
+            let mut found = pin.and_then(Result::ok);
+            // A deleted copy can be made again only while its original has not changed in any key.
+            if let (Input::Data { kind, .. }, Some(old), Some(found)) = (&input.input, old, &mut found) {
+                found.content.take_if(|_| old != found.pin && self.store.lacks(*kind, old));
+            }
+            pins.push((&**input, found));
         }
-        if let Some(revision) = AppSetRevision::after(latest, template, &pins).filter(|_| !status.resolving) {
+        self.note_contents(&set.meta, state, &pins, spec.pins_inputs());
+        let kept: Vec<_> = state.history.entries.iter().rev().map(|entry| &*self.revisions[&entry.secret]).collect();
+        if let Some(revision) = AppSetRevision::after(&kept, template, &pins).filter(|_| !status.resolving) {
             let (source, secret) = (revision.describe(), self.cache_revision(&set.meta, &state.seed, revision));
             state.history.push(secret, source, Timestamp::now().as_millisecond());
         }
@@ -159,8 +178,8 @@ impl AppSetReconciler {
         spec: &AppSetSpec,
         state: &mut AppSetState,
         number: u32,
-    ) -> Result<Option<ActiveRevision>> {
-        let Some(entry) = state.history.entry_mut(number) else { return Ok(None) };
+    ) -> Result<()> {
+        let Some(entry) = state.history.entry_mut(number) else { return Ok(()) };
         let old = self.revisions[&entry.secret].clone();
         let mut inputs =
             self.clusters.expand(&Set::new(&set.meta, spec), &old.template, self.hub.max_apps_per_set).await?;
@@ -172,16 +191,22 @@ impl AppSetReconciler {
                 Some(pinned) => self.resolver.dependencies(set, input, pinned),
                 None => self.resolver.get(input),
             };
-            pin.into_iter().flatten().for_each(|pin| revision.to_mut().pins.insert(input, &pin));
+            pin.into_iter().flatten().for_each(|found| revision.to_mut().pins.add(input, &found));
         }
         if let Cow::Owned(revision) = revision {
             (entry.source, entry.secret) = (revision.describe(), self.cache_revision(&set.meta, &state.seed, revision));
         }
-        Ok(Some(ActiveRevision::new(&old.template, Some((number, self.revisions[&entry.secret].clone())), entry.since)))
+        Ok(())
+    }
+
+    fn active(&self, state: &AppSetState, number: u32) -> Option<ActiveRevision> {
+        let entry = state.history.entry(number)?;
+        let revision = &self.revisions[&entry.secret];
+        Some(ActiveRevision::new(&revision.template, Some((number, revision.clone())), entry.since))
     }
 
     /// Returns the name of the revision's Secret.
-    fn cache_revision(&mut self, set: &Meta, seed: &str, revision: AppSetRevision) -> String {
+    pub(super) fn cache_revision(&mut self, set: &Meta, seed: &str, revision: AppSetRevision) -> String {
         let name = state_name(&set.name, "revision", Hasher::default().add(seed).add_json(&revision).finish().as_ref());
         self.revisions.insert(name.clone(), Arc::new(revision));
         name
@@ -197,7 +222,10 @@ impl AppSetReconciler {
                 missing.push((DataKind::Secret, name.clone(), Arc::new(pack(revision))));
             }
         }
-        let is_missing = |kind, name: &String| used.contains(name) && self.store.lacks(kind, name);
+        // Inputs that read different keys of one object have the same copy.
+        let mut seen = BTreeSet::new();
+        let mut is_missing =
+            |kind, name: &String| used.contains(name) && self.store.lacks(kind, name) && seen.insert(name.clone());
         missing.extend(self.resolver.copies().filter(|(kind, name, _)| is_missing(*kind, name)));
         self.store.create(missing).await?;
         self.store.save(state).await?;

@@ -10,10 +10,10 @@ use crate::{api::Outcome, error::Failure};
 pub struct Origin {
     /// The App as its AppSet has generated it.
     pub app: String,
-    /// What the sources resolved to. Empty if the AppSet has pinned them, since `app` then covers them.
+    /// The files of the sources and their dependencies. Empty if the AppSet has pinned them, since `app` then covers them.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub sources: String,
-    /// The dependencies, and the content of the Secrets and ConfigMaps that supply values and files.
+    /// The content of the Secrets and ConfigMaps that supply values and files.
     pub values: String,
     /// What else the templates can see of the App and its cluster.
     pub target: String,
@@ -94,7 +94,7 @@ impl History {
         true
     }
 
-    /// Notes what the latest revision stands for. Without `has_new_inputs`, other sources have given the same files.
+    /// Notes what the latest revision stands for. Without `has_new_inputs`, only files that no step reads have changed.
     pub(crate) fn add_origin(&mut self, render: &SetRender, has_new_inputs: bool) {
         let (deployed, mut origin) = (self.deployed(), render.origin.clone());
         let is_later = |left: &Origin| left.follows_sources() || left.revision > origin.revision;

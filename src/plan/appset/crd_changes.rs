@@ -61,7 +61,9 @@ impl CrdApprovals {
             let Some((app, removal)) = row.app.and_then(|app| Some((app, open_request(app)?))) else { continue };
             let Some(change) = change_of(removal).filter(|_| app.meta.is_controlled_by(set)) else { continue };
             // Apps that follow their sources themselves get a new commit within one revision of the AppSet.
-            let sources = app.status.sources.iter().filter(|_| revision.revision.is_none()).map(String::as_str);
+            // The source of an App's own revision stays the same when a commit brings the same files.
+            let sources =
+                app.status.history.last().filter(|_| revision.revision.is_none()).map(|it| it.source.as_str());
             let described = row.describe();
             let target = Vec::from_iter([described.cluster].into_iter().chain(described.namespace)).join("/");
             let key = Digest::of([change].into_iter().chain(sources)).short(12);

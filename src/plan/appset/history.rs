@@ -1,11 +1,14 @@
 //! An AppSet's revisions, and all else that it must remember when status is lost.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::checks::CheckState;
-use super::{InputRef, Pins, recreate::DeletedApps, rollout::RolloutProgress, template::PreparedTemplate};
+use super::{
+    Input, InputRef, Pins, Resolved, recreate::DeletedApps, rollout::RolloutProgress, template::PreparedTemplate,
+};
 use super::{cover::Covers, crd_changes::CrdApprovals, windows::WindowState};
 use crate::api::{Outcome, Reason};
 use crate::error::{Failure, Result};
@@ -49,26 +52,53 @@ pub struct AppSetRevision {
 }
 
 impl AppSetRevision {
-    /// The revision after `latest`, if the template or an input has changed. An input that cannot be read keeps its pin.
+    /// The next revision, if the template or the content of an input has changed. `kept` has the newest first.
+    ///
+    /// An input that cannot be read keeps its pin.
     pub fn after(
-        latest: Option<&Self>,
+        kept: &[&Self],
         template: &Arc<PreparedTemplate>,
-        inputs: &[(&InputRef, Option<String>)],
+        inputs: &[(&InputRef, Option<Resolved>)],
     ) -> Option<Self> {
-        let (mut pins, mut has_changed) =
-            (Pins::default(), latest.is_none_or(|it| it.template.content != template.content));
-        for (input, new) in inputs {
-            // The dependencies of one commit say nothing about those of another.
-            let same_sources = latest.filter(|latest| input.with_sources(&latest.pins) == input.with_sources(&pins));
-            let old = same_sources.and_then(|latest| latest.pins.get(input));
-            has_changed |= old.zip(new.as_deref()).is_some_and(|(old, new)| old != new);
-            new.as_deref().or(old).into_iter().for_each(|pin| pins.insert(input, pin));
+        let latest = kept.first().map(|latest| &latest.pins);
+        let mut has_changed = kept.first().is_none_or(|latest| latest.template.content != template.content);
+        let differs = |(input, found): &&(&InputRef, Option<Resolved>)| {
+            latest.zip(found.as_ref()).is_some_and(|(latest, found)| !latest.has(input, found))
+        };
+        let changed: BTreeSet<_> = inputs.iter().filter(differs).map(|(input, _)| &input.key).collect();
+        let (mut pins, mut images) = (Pins::default(), BTreeMap::new());
+        for (input, found) in inputs {
+            if let Input::Image { .. } = input.input {
+                images.extend(found.as_ref().map(|found| (input.key.as_str(), found.pin.as_str())));
+                continue;
+            }
+            // The dependencies of one source say nothing about those of a source with other files.
+            let has_same_sources = |old: &Pins| input.sources().iter().all(|it| old.identity(it) == pins.identity(it));
+            let old = latest.filter(|old| old.get(input).is_some() && has_same_sources(old));
+            let is_changed = changed.contains(&input.key);
+            has_changed |= old.is_some() && is_changed;
+            // Files that a kept revision has keep their pin, so that going back to them changes no App that has them.
+            let same = match found {
+                None => old,
+                Some(_) if input.is_data() => old.filter(|_| !is_changed),
+                Some(found) => kept.iter().map(|kept| &kept.pins).find(|kept| kept.has(input, found)),
+            };
+            match (same, found) {
+                (Some(same), _) => pins.copy_from(same, input),
+                (None, Some(found)) => pins.add(input, found),
+                (None, None) => {}
+            }
         }
-        has_changed.then(|| Self { template: template.clone(), pins })
+        has_changed |= latest.is_some_and(|it| images.iter().any(|(id, digest)| it.images.has_moved(id, digest)));
+        has_changed.then(|| {
+            pins.images = latest.map(|latest| latest.images.next(&images)).unwrap_or_default();
+            Self { template: template.clone(), pins }
+        })
     }
 
     pub fn describe(&self) -> String {
-        let resolved = self.pins.sources().map(str::to_owned).chain(self.pins.dependencies());
+        let images = self.pins.images.all_digests().map(|digest| format!("kbld {digest}"));
+        let resolved = self.pins.sources().map(str::to_owned).chain(self.pins.dependencies()).chain(images);
         truncate_middle(&resolved.take(4).collect::<Vec<_>>().join(", "), 130)
     }
 }

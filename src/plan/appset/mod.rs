@@ -9,6 +9,7 @@
 //! Times are milliseconds since 1970.
 
 pub mod checks;
+mod content;
 pub mod context;
 mod counts;
 mod cover;
@@ -18,6 +19,7 @@ mod expansion;
 mod failure_pattern;
 mod generate;
 mod history;
+mod images;
 pub mod names;
 mod observed;
 mod pins;
@@ -35,11 +37,13 @@ mod tests;
 mod when;
 mod windows;
 
+pub use self::content::Resolved;
 pub use self::context::{context_set, set_of};
 pub use self::decide::{Decision, DesiredApp, Memory, decide, decide_deletion};
-pub use self::expansion::{ExpandedTarget, Expansion, Set};
+pub use self::expansion::{AppSummary, ExpandedTarget, Expansion, Set};
 pub use self::generate::{Generated, TemplateRevision, expand_spec};
 pub use self::history::{AppSetHistory, AppSetRevision, AppSetState, Mode};
+pub use self::images::{ImagePins, ImageTag, KbldSteps, ResolvedImage, ResolvedImages};
 pub use self::names::{dependent_name, is_namespace, label_value, state_name};
 pub use self::observed::*;
 pub use self::pins::{Input, InputRef, Pins, pin_source, referenced_data, referenced_objects, take_immediate};

@@ -1,12 +1,13 @@
 //! The inputs of an App that can change while its spec does not, and what a revision pins them to.
 
-use std::{cmp::Ordering, collections::BTreeMap, time::Duration};
+use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::{ImagePins, ImageTag, content::Content};
 use crate::api::template::{Template, steps_with_dependencies};
-use crate::api::{AppSpec, Reason, fetch::Fetch};
+use crate::api::{AppSpec, NameRef, Reason, fetch::Fetch};
 use crate::{error::Failure, references::DataKind, util::Digest};
 
 /// The ends of the names of the files that can name a dependency.
@@ -20,16 +21,18 @@ const DECLARATIONS: [&str; 7] = [
     "Kustomization",
 ];
 
-/// A source, a Secret or ConfigMap of values or files, or all that the sources depend on.
+/// A source, a Secret or ConfigMap of values or files, all that the sources depend on, or an image's tag.
 #[derive(Clone, Debug)]
 pub enum Input {
     /// An entry of `fetch`, and how often to check it. Its pin is what the fetcher says that it resolves to.
     Source(Box<Fetch>, Duration),
-    /// Its pin is the name of an immutable copy, or empty if it is optional and absent.
-    Data { kind: DataKind, name: String, optional: bool },
+    /// Its pin is the name of an immutable copy, or empty if it is optional and absent. `only` is the one key that is read.
+    Data { kind: DataKind, name: String, optional: bool, only: Option<String> },
     /// The part of a spec that decides its dependencies, and how often to check them. Its pin is the spec's
     /// `pinnedDependencies` as JSON, or empty if there are none.
     Dependencies(Box<AppSpec>, Duration),
+    /// A tag that a `kbld` step resolves, with the step's credentials. Its pin is a digest, which [`ImagePins`] keeps.
+    Image { tag: ImageTag, secret: Option<NameRef>, period: Duration },
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +54,8 @@ impl InputRef {
         let (name, optional) = (entry[field]["name"].as_str()?.to_owned(), entry["optional"] == true);
         let prefix = if entry["rollout"] == "Immediate" { 'i' } else { 'd' };
         let key = format!("{prefix}{}", Digest::of([field, &name, if optional { "optional" } else { "" }]).short(16));
-        Some((Self { key, input: Input::Data { kind, name, optional } }, field))
+        let only = entry["key"].as_str().map(str::to_owned);
+        Some((Self { key, input: Input::Data { kind, name, optional, only } }, field))
     }
 
     /// Its key sorts after all others, because it is resolved from their pins.
@@ -74,16 +78,37 @@ impl InputRef {
         matches!(self.input, Input::Dependencies(..))
     }
 
+    pub(super) fn is_data(&self) -> bool {
+        matches!(self.input, Input::Data { .. })
+    }
+
+    fn only_key(&self) -> Option<&str> {
+        if let Input::Data { only, .. } = &self.input { only.as_deref() } else { None }
+    }
+
+    /// Entries that read different keys of one Secret or ConfigMap share its pin, and each has a content of its own.
+    pub(super) fn content_key(&self) -> Cow<'_, str> {
+        self.only_key().map_or(Cow::Borrowed(self.key.as_str()), |only| format!("{}/{only}", self.key).into())
+    }
+
+    /// For dependencies, the inputs in whose files they are named.
+    pub(super) fn sources(&self) -> Vec<Self> {
+        let Input::Dependencies(spec, period) = &self.input else { return Vec::new() };
+        inputs(&json!({"fetch": spec.fetch}), *period)
+    }
+
     /// For dependencies, the input that finds them in the sources as `pins` has those. `None` if a source has no pin.
     pub fn with_sources(&self, pins: &Pins) -> Option<Self> {
         let Input::Dependencies(spec, period) = &self.input else { return None };
-        let mut sources = json!({"fetch": spec.fetch});
+        let (mut sources, mut newest) = (json!({"fetch": spec.fetch}), Pins::default());
         let mut parts = vec![self.key.as_str()];
-        for input in inputs(&sources, *period) {
-            parts.push(pins.get(&input)?);
+        for input in self.sources() {
+            let pin = pins.newest(&input)?;
+            newest.insert(&input, pin);
+            parts.push(pin);
         }
         // The copies of Secrets and ConfigMaps are not stored yet, so their pins only go into the key.
-        pins.apply_to_sources(&mut sources);
+        newest.apply_to_sources(&mut sources);
         let spec = AppSpec { fetch: Vec::deserialize(&sources["fetch"]).ok()?, ..AppSpec::clone(spec) };
         Some(Self {
             key: format!("v{}", Digest::of(parts).short(16)),
@@ -103,7 +128,7 @@ impl InputRef {
 
 impl Ord for InputRef {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.key.cmp(&other.key)
+        (&self.key, self.only_key()).cmp(&(&other.key, other.only_key()))
     }
 }
 
@@ -115,7 +140,7 @@ impl PartialOrd for InputRef {
 
 impl PartialEq for InputRef {
     fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
+        self.cmp(other).is_eq()
     }
 }
 
@@ -123,15 +148,24 @@ impl Eq for InputRef {}
 
 /// What a revision pins its inputs to. It grows as targets with inputs of their own join.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pins(BTreeMap<String, String>);
+pub struct Pins {
+    /// By [`InputRef::key`].
+    #[serde(flatten)]
+    pins: BTreeMap<String, String>,
+    /// By [`InputRef::content_key`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) contents: BTreeMap<String, Content>,
+    #[serde(default, skip_serializing_if = "ImagePins::is_empty")]
+    pub images: ImagePins,
+}
 
 impl Pins {
     pub fn get(&self, input: &InputRef) -> Option<&str> {
-        self.0.get(&input.key).map(String::as_str)
+        self.pins.get(&input.key).map(String::as_str)
     }
 
     pub fn insert(&mut self, input: &InputRef, pin: &str) {
-        self.0.insert(input.key.clone(), pin.into());
+        self.pins.insert(input.key.clone(), pin.into());
     }
 
     /// What the sources have resolved to.
@@ -145,7 +179,10 @@ impl Pins {
     }
 
     fn with_prefix(&self, prefix: char) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, pin)| key.starts_with(prefix) && !pin.is_empty()).map(|(_, pin)| pin.as_str())
+        self.pins
+            .iter()
+            .filter(move |(key, pin)| key.starts_with(prefix) && !pin.is_empty())
+            .map(|(_, pin)| pin.as_str())
     }
 
     /// What the dependencies have resolved to.

@@ -253,7 +253,10 @@ fn one_approval_covers_one_change_of_crds_on_every_target_until_the_revision_end
         asking.status.summary = summarize(&asking.status.summary, 0, &state, &[]);
         asking.status.pending_removal = Some(crate::api::PendingRemoval { id: id.into(), action: "drop".into() });
         (asking.meta.name, asking.meta.controller) = (name.clone(), Some(Box::default()));
-        asking.status.sources = vec![commit.into()];
+        let revision = json!([{"number": 1, "source": commit, "time": "2026-01-01T00:00:00Z", "outcome": "Pending"}]);
+        asking.status.history = serde_json::from_value(revision).unwrap();
+        // The App follows commits that bring the same files.
+        asking.status.sources = vec![format!("{commit} {id} {approval}")];
         observed.apps.insert(key.clone(), vec![Arc::new(asking)]);
         let annotations = &mut Arc::get_mut(&mut observed.set).unwrap().meta.annotations;
         annotations.insert(keys::APPROVE_ANNOTATION.into(), approval.into());

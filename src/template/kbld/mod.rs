@@ -14,6 +14,7 @@ use super::{Context, Document, Input, Run, Setup, blocking, failed, stream};
 use crate::api::template;
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Network, resolve_image};
+use crate::plan::appset::{ImageTag, ResolvedImage};
 use crate::{manifest::to_yaml, references::Data};
 
 const ANNOTATION: &str = "kbld.k14s.io/images";
@@ -25,18 +26,30 @@ const CONCURRENT_LOOKUPS: usize = 5;
 pub(super) struct Kbld {
     inputs: Vec<Input>,
     credentials: Option<Arc<Data>>,
+    pub pins: TagPins,
+}
+
+/// The digests that an AppSet's revision has for tags.
+#[derive(Default)]
+pub(super) struct TagPins {
+    /// The step's position among the App's `kbld` steps.
+    pub step: usize,
+    /// By [`ImageTag::id`].
+    pub digests: BTreeMap<String, String>,
 }
 
 /// The pinned form of an image reference, and the origins that kbld's annotation lists for it.
 struct Pinned {
     url: String,
     origins: Vec<Value>,
+    /// Set if the reference has a tag, and no digest.
+    resolved: Option<ResolvedImage>,
 }
 
 impl Kbld {
     pub async fn prepare(spec: &template::Kbld, setup: &mut Setup<'_>) -> Result<Self> {
         let credentials = setup.context.references.optional_credentials(spec.secret_ref.as_ref()).await?;
-        Ok(Self { inputs: Input::list(&spec.paths, setup)?, credentials })
+        Ok(Self { inputs: Input::list(&spec.paths, setup)?, credentials, pins: TagPins::default() })
     }
 
     pub async fn run(self, run: &mut Run) -> Result<Vec<Document>> {
@@ -57,7 +70,7 @@ impl Kbld {
 
         let Context { network, references, .. } = &run.context;
         let lookups = images.into_iter().map(|image| async {
-            match pin(&image, &config, self.credentials.as_deref(), network).await {
+            match pin(&image, &config, &self.pins, self.credentials.as_deref(), network).await {
                 Ok(pinned) => Ok((image, pinned)),
                 Err(failure) => Err(failed(failure.message).at(format_args!("image {image}"))),
             }
@@ -69,6 +82,12 @@ impl Kbld {
             references.record_public(format!("{KBLD_WORDS} {}", url.rsplit('@').next().unwrap_or_default()));
         }
 
+        let has_secrets = references.inputs().has_secrets();
+        for mut image in pinned.values().filter_map(|pinned| pinned.resolved.clone()) {
+            image.tag.may_be_secret = has_secrets;
+            run.images.insert(image.tag.id(), image);
+        }
+
         blocking(move || {
             documents.iter_mut().try_for_each(|document| apply(&mut document.value, &config, &pinned))?;
             Ok(documents)
@@ -77,24 +96,37 @@ impl Kbld {
     }
 }
 
-async fn pin(image: &str, config: &Config, credentials: Option<&Data>, network: &Network) -> Result<Pinned> {
+async fn pin(
+    image: &str,
+    config: &Config,
+    pins: &TagPins,
+    credentials: Option<&Data>,
+    network: &Network,
+) -> Result<Pinned> {
     let replacement = config.override_for(image);
     let image = replacement.and_then(|replacement| replacement.new_image.as_deref()).unwrap_or(image);
     if let Some(replacement) = replacement.filter(|replacement| replacement.preresolved) {
         let origins = replacement.origins.iter().cloned().chain([json!({"preresolved": {"url": image}})]);
-        return Ok(Pinned { url: image.to_owned(), origins: origins.collect() });
+        return Ok(Pinned { url: image.to_owned(), origins: origins.collect(), resolved: None });
     }
     if config.builds(image) {
         return Err(failed("kbld's `sources` would build it, and the hub builds nothing"));
     }
     // A reference that already has a digest is still normalised as kbld does, or taking over from kapp would restart
     // its Pods.
-    let url = resolve_image(image, credentials, network).await?;
     if image.contains('@') {
-        return Ok(Pinned { url, origins: Vec::new() });
+        return Ok(Pinned {
+            url: resolve_image(image, credentials, network).await?,
+            origins: Vec::new(),
+            resolved: None,
+        });
     }
+    let tag = ImageTag { step: pins.step, reference: image.into(), may_be_secret: false };
+    let wanted = pins.digests.get(&tag.id()).map_or_else(|| image.to_owned(), |digest| format!("{image}@{digest}"));
+    let url = resolve_image(&wanted, credentials, network).await?;
+    let resolved = Some(ResolvedImage { tag, digest: url.rsplit('@').next().unwrap_or_default().into() });
     let tag = image[config::repository(image).len()..].strip_prefix(':').unwrap_or("latest");
-    Ok(Pinned { url, origins: vec![json!({"resolved": {"tag": tag, "url": image}})] })
+    Ok(Pinned { url, origins: vec![json!({"resolved": {"tag": tag, "url": image}})], resolved })
 }
 
 fn apply(object: &mut Value, config: &Config, pinned: &BTreeMap<String, Pinned>) -> Result<()> {
@@ -103,7 +135,7 @@ fn apply(object: &mut Value, config: &Config, pinned: &BTreeMap<String, Pinned>)
     }
     let mut used = BTreeMap::new();
     search::rewrite(object, &config.rules, &mut |image| {
-        let Pinned { url, origins } = pinned.get(image)?;
+        let Pinned { url, origins, .. } = pinned.get(image)?;
         if !origins.is_empty() {
             used.insert(url, json!({"origins": origins, "url": url}));
         }

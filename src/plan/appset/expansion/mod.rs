@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{cell::LazyCell, sync::Arc};
 
 use super::names::{self, DEFAULT_VARIANT};
-use super::{Generated, InputRef, Pins, SetTemplate, TargetKey, TemplateRevision, generate::Generator, pins};
+use super::{
+    Generated, InputRef, KbldSteps, Pins, SetTemplate, TargetKey, TemplateRevision, generate::Generator, pins,
+};
 use crate::api::{AppSetSpec, Member, Stage};
 use crate::error::{Failure, Result};
 use crate::expr::{Condition, Scope};
@@ -52,6 +54,7 @@ pub struct AppSummary {
     pub inputs: Box<[Arc<InputRef>]>,
     /// Whether the template itself sets `rollback.to`.
     pub pins_app: bool,
+    pub kbld: Option<Box<KbldSteps>>,
 }
 
 impl AppSummary {
@@ -60,13 +63,28 @@ impl AppSummary {
         let Some(pins) = pins else { return Ok(self.unpinned.short(16)) };
         let mut hasher = None::<Hasher>;
         for input in self.inputs.iter().filter(|input| input.can_be_pinned()) {
-            let pin = pins.get(input).ok_or(&**input)?;
+            let pin = pins.identity(input).ok_or(&**input)?;
             // Sources without dependencies leave the App as it is.
             if !(input.is_dependencies() && pin.is_empty()) {
                 hasher.get_or_insert_default().add(pin);
             }
         }
+        for (tag, digest) in self.images(pins) {
+            hasher.get_or_insert_default().add(tag).add(digest);
+        }
         Ok(hasher.map_or(self.unpinned, |mut hasher| hasher.add(self.unpinned).finish()).short(16))
+    }
+
+    /// A digest of the spare pins that the App's inputs have taken, which change its spec and not [`Self::digest`].
+    pub fn moved_pins(&self, pins: Option<&Pins>) -> Option<Digest> {
+        let pins = pins?;
+        let moved = self.inputs.iter().filter(|input| pins.identity(input) != pins.get(input));
+        let moved: Vec<_> = moved.filter_map(|input| pins.get(input)).collect();
+        (!moved.is_empty()).then(|| Digest::of(moved))
+    }
+
+    fn images(&self, pins: &Pins) -> BTreeMap<String, String> {
+        self.kbld.as_ref().map(|steps| pins.images.digests(steps)).unwrap_or_default()
     }
 }
 
@@ -152,7 +170,8 @@ impl<'a> Set<'a> {
             let spec = app.typed()?;
             let (period, pins_app) = (spec.sync_period(), spec.is_pinned());
             let inputs = pins::inputs(&app.spec, period).into_iter().map(Arc::new).collect();
-            Ok(AppSummary { unpinned: Hasher::default().add_json(&app).finish(), inputs, pins_app })
+            let kbld = KbldSteps::of(&spec, || self.app_name(cluster, &key));
+            Ok(AppSummary { unpinned: Hasher::default().add_json(&app).finish(), inputs, kbld, pins_app })
         });
         ExpandedTarget { key, stage: stage.unwrap_or(self.stages().len()), covers: covers.into(), overrides, summary }
     }
@@ -166,14 +185,16 @@ impl<'a> Set<'a> {
         newcomer: bool,
     ) -> Result<Generated> {
         let pins = revision.revision.map(|(_, pins)| pins);
-        let digest = target.summary.clone()?.digest(pins).map_err(InputRef::unresolved)?;
+        let summary = target.summary.clone()?;
+        let digest = summary.digest(pins).map_err(InputRef::unresolved)?;
         let complete = |member: &mut Member| {
             (member.template, member.generation, member.digest) = (revision.id.into(), revision.since, digest);
             (member.revision, member.newcomer) = (revision.revision.map(|(number, _)| number), newcomer);
             member.rollback = revision.is_rollback;
+            member.images = pins.map(|pins| summary.images(pins)).unwrap_or_default();
             if let Some((summary, pins)) = target.summary.as_ref().ok().zip(pins).filter(|_| revision.is_rollback) {
-                let sources = summary.inputs.iter().filter(|it| matches!(it.input, pins::Input::Source(..)));
-                member.sources = sources.filter_map(|source| Some(pins.get(source)?.to_owned())).collect();
+                let sources = summary.inputs.iter().filter(|it| !it.is_data());
+                member.sources = sources.filter_map(|source| Some(pins.content_digest(source)?.to_owned())).collect();
                 member.unpinned = summary.digest(None).ok();
             }
             member.stage = self.stages().get(target.stage).map(|stage| stage.name.clone());
