@@ -86,3 +86,18 @@ fn a_cover_takes_the_same_few_clusters_each_time_and_failures_are_told_apart_fro
     let failed = says(&t, "AppSet", "web", "all 3 failures have region=ap; 0 of 4 ready targets do");
     assert!(text(&failed["status"]["usefulErrorMessage"]).contains("; cluster c2"), "{failed}");
 }
+
+#[test]
+fn an_app_set_counts_the_targets_whose_drift_persists() {
+    let t = Test::start();
+    let (contested, _calm) = (join(&t, "a", "prod"), join(&t, "b", "prod"));
+    release(&t, "1", "{}");
+    assert_eq!(t.hub.ready("AppSet", "web")["status"]["drifted"], Value::Null);
+    for _ in 0..7 {
+        contested.patch_as("stubborn", "ConfigMap", "web", "data: {value: theirs}");
+        contested.holds("web", "1");
+    }
+    let set = says(&t, "AppSet", "web", "2 of 2 targets are ready, 1 drifted");
+    let warning = text(&set["status"]["warnings"][0]);
+    assert!(set["status"]["drifted"] == 1 && warning.contains("on cluster a: PersistentDrift: "), "{set}");
+}

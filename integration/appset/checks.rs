@@ -1,53 +1,17 @@
 //! A stage's checks, against a real Prometheus and real API servers.
 
 use std::sync::{Arc, atomic::AtomicU16, atomic::Ordering::SeqCst};
-use std::{fs, process::Command};
 
 use axum::{Router, body::Body, extract::Request, response::Response};
-use hubcap::testing::sandbox::{Api, Port, Process, tools_folder};
-use parking_lot::Mutex;
+use hubcap::testing::sandbox::{Api, Port};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::sets::*;
+use super::{prometheus::Prometheus, sets::*};
 use crate::cli::user::User;
 use crate::fetch::servers::{Web, answer, redirect, spawn};
 use crate::harness::{Kube, Test, block_on, eventually, text};
-
-/// A real Prometheus, and the metrics that it scrapes.
-struct Prometheus {
-    _process: Process,
-    _exporter: Web,
-    port: Port,
-    metrics: Arc<Mutex<String>>,
-}
-
-impl Prometheus {
-    fn start(t: &Test) -> Self {
-        let metrics = Arc::<Mutex<String>>::default();
-        let served = metrics.clone();
-        let exporter = Web::http(move |_| answer(200, &[("content-type", "text/plain")], served.lock().clone()));
-        let (config, port) = (t.folder.join("prometheus.json"), Port::reserve().unwrap());
-        let job = json!({"job_name": "agent", "static_configs": [{"targets": [exporter.host()]}]});
-        fs::write(&config, json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}).to_string()).unwrap();
-        let mut command = Command::new(tools_folder().join("prometheus/bin/prometheus"));
-        command.arg("--config.file").arg(config).arg(format!("--web.listen-address={}", port.address()));
-        command.env_clear().current_dir(&t.folder);
-        let process = Process::spawn(command, &t.folder.join("prometheus.log")).unwrap();
-        Self { _process: process, _exporter: exporter, port, metrics }
-    }
-
-    fn url(&self) -> String {
-        format!("http://{}", self.port.address())
-    }
-
-    /// The series `errors`, by their label `team`.
-    fn export(&self, series: &[(&str, &str)]) {
-        let lines = series.iter().map(|(team, value)| format!("errors{{team={team:?}}} {value}\n"));
-        *self.metrics.lock() = String::from_iter(lines);
-    }
-}
 
 /// A canary stage of the `dev` clusters with these fields, followed by the rest.
 pub fn canary(fields: Value) -> Value {
@@ -81,7 +45,7 @@ fn only_data_that_passes_opens_a_stage_and_only_data_that_fails_rolls_it_back() 
         with(checked(check), "rollout: {onFailure: Rollback}")
     };
     let query = r#"errors{team="${{ cluster.annotations.team }}", team=~'${{ cluster.annotations.team }}|all'}"#;
-    prometheus.export(&[("all", "0"), (TEAM, "0.5")]);
+    prometheus.export("errors", "team", &[("all", "0"), (TEAM, "0.5")]);
     release(&t, "1", spec(&prometheus.url(), query));
     t.hub.ready("AppSet", "web");
 
@@ -97,7 +61,7 @@ fn only_data_that_passes_opens_a_stage_and_only_data_that_fails_rolls_it_back() 
     user.run("status appset/web").says(&["check errors 0 passed, 1 waiting; dev/", "the result is NaN"]);
     assert_eq!(values([&dev, &prod]), ["2", "1"]);
 
-    prometheus.export(&[("all", "0"), (TEAM, "7")]);
+    prometheus.export("errors", "team", &[("all", "0"), (TEAM, "7")]);
     release(&t, "2", spec(&prometheus.url(), "errors and on() errors > 0.5"));
     let set = t.hub.reason("AppSet", "web", "RolledBack");
     let cause = text(&set["status"]["usefulErrorMessage"]);

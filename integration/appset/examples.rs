@@ -1,14 +1,17 @@
 //! Tests of the files in `examples/fleet`.
 
+use k8s_openapi::jiff::{Timestamp, civil::Weekday, tz::TimeZone};
 use serde_json::json;
 
 use super::{
     cluster_api::{initialize, install, provision},
+    prometheus::Prometheus,
     sets::*,
 };
 use crate::{
+    cli::user::User,
     deploy::objects::roll_out,
-    harness::{Test, text},
+    harness::{Kube, Test, text},
     hub::examples::read,
 };
 
@@ -54,4 +57,61 @@ fn agent_rollout() {
     for cluster in [&t.target, &t.other] {
         assert_eq!(cluster.get("ConfigMap", "agent")["data"]["version"], "1.0");
     }
+}
+
+/// Waits for this version of the CNI, and reports its Pods as ready.
+#[track_caller]
+fn runs_cni(cluster: &Kube, version: &str) {
+    let has_version = |found: &serde_json::Value| {
+        text(&found["spec"]["template"]["spec"]["containers"][0]["image"]).ends_with(version)
+    };
+    let generation = cluster.wait("DaemonSet", "cni", has_version)["metadata"]["generation"].clone();
+    let mut status = json!({"observedGeneration": generation, "numberMisscheduled": 0});
+    for count in
+        ["desiredNumberScheduled", "currentNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable"]
+    {
+        status[count] = 1.into();
+    }
+    cluster.patch("DaemonSet", "cni/status", json!({"status": status}));
+}
+
+#[test]
+fn cni_upgrade() {
+    let t = Test::start();
+    let (prometheus, user) = (Prometheus::start(&t), User::of(&t));
+    let drops = |ratio| prometheus.export("cni_dropped_packets_ratio", "cluster", &[("dev", ratio)]);
+    t.register("dev", &t.target, "{env: dev, region: eu}");
+    t.register("prod", &t.other, "{env: prod, region: eu}");
+    // It is early on Saturday twelve hours east of UTC on UTC's Friday, and twelve hours west on its Saturday.
+    let is_friday = Timestamp::now().to_zoned(TimeZone::UTC).weekday() == Weekday::Friday;
+    let closed_zone = if is_friday { "Etc/GMT+12" } else { "Etc/GMT-12" };
+    t.hub.patch("Secret", "prod", json!({"metadata": {"annotations": {"example.com/time-zone": closed_zone}}}));
+    let example = read("fleet/cni.yaml").replace("kube-system", "$ID").replace("soak: 10m", "soak: 1s");
+    let example = example.replace("https://metrics.example.com", &prometheus.url());
+    let example = example.replace("pass: result", "interval: 1s\n            pass: result");
+    drops("0");
+    t.hub.kubectl(&["apply", "--filename=-"], &example).unwrap();
+    runs_cni(&t.target, "1.16");
+    let waiting = t.hub.reason("AppSet", "cni", "AwaitingApproval");
+    assert_eq!(waiting["status"]["stages"][0]["cover"], "1 cluster covers all 1");
+    approve(&t, "cni", &token(&waiting));
+    runs_cni(&t.other, "1.16");
+    t.hub.ready("AppSet", "cni");
+
+    t.hub.patch("AppSet", "cni", "spec: {values: {version: '1.17'}}");
+    runs_cni(&t.target, "1.17");
+    approve(&t, "cni", &token(&t.hub.reason("AppSet", "cni", "AwaitingApproval")));
+    says(&t, "AppSet", "cni", "window");
+    runs_cni(&t.other, "1.16");
+    user.ok("sync appset/cni --now --wait=false");
+    runs_cni(&t.other, "1.17");
+    t.hub.ready("AppSet", "cni");
+
+    drops("0.4");
+    t.hub.patch("AppSet", "cni", "spec: {values: {version: '1.18'}}");
+    prometheus.wait_for("cni_dropped_packets_ratio > 0");
+    runs_cni(&t.target, "1.18");
+    says(&t, "AppSet", "cni", "check drops: the result is 0.4");
+    runs_cni(&t.target, "1.17");
+    t.hub.reason("AppSet", "cni", "RolledBack");
 }

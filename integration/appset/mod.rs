@@ -16,6 +16,7 @@ mod mass_removal;
 mod moving;
 mod name_clashes;
 mod namespaces;
+mod prometheus;
 mod removal;
 mod restarts;
 mod rollback;
