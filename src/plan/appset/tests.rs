@@ -158,7 +158,14 @@ fn only_an_uninstall_gives_an_app_a_token() {
         (Replaced, Uninstall, Some((false, Some(hand_over_token("old"))))),
         (ClusterMissing, Orphan, Some((true, None))),
     ] {
-        let stale = StaleApp { app: app("old").into(), reason, request: None, blocked_by: None, action };
+        let stale = StaleApp {
+            app: app("old").into(),
+            reason,
+            request: None,
+            blocked_by: None,
+            action,
+            waits_for_window: false,
+        };
         assert_eq!(stale.writes(&Meta::default()).map(|it| (it.set_noop_delete, it.approval)), expected, "{reason:?}");
     }
 }
