@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::api::Rollout;
 use crate::expr::Part;
 use crate::plan::appset::rollout::{RolloutInputs, RolloutState::*, Rules};
 
