@@ -30,7 +30,7 @@ pub(super) struct Kbld {
 }
 
 /// The digests that an AppSet's revision has for tags.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct TagPins {
     /// The step's position among the App's `kbld` steps.
     pub step: usize,
