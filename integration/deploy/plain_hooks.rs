@@ -6,7 +6,7 @@ use super::{checks::*, objects::*};
 use crate::harness::{Test, config_map, text};
 
 #[test]
-fn a_generated_name_makes_helms_hooks_count_and_the_last_waits_for_a_replica_set() {
+fn a_hook_may_have_a_generated_name_and_a_post_install_hook_waits_for_a_replica_set() {
     let t = Test::start();
     let mut first = annotated(config_map("", "1"), "helm.sh/hook", "pre-install");
     first["metadata"]["generateName"] = json!("first-");
