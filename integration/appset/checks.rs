@@ -124,7 +124,7 @@ fn credentials_go_only_to_their_hosts_and_into_no_message() {
     ask("http://${{ cluster.annotations.team }}");
     waits(&t, "Secret metrics: an expression chooses the URL's host");
     t.hub.patch("Secret", "metrics", json!({"stringData": {"hosts": web.host()}}));
-    waits(&t, &format!("its key hosts does not list {}", other.host()));
+    waits(&t, &format!("its key hosts does not list {}", other.url("")));
 
     annotate(&t, "dev", &web.host());
     ask("https://${{ cluster.annotations.team }}");

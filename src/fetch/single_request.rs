@@ -48,9 +48,9 @@ impl SingleRequest<'_> {
                 Login::sign(Some(&login), request)
             }
         };
-        let host = &self.url[Position::BeforeHost..Position::AfterPort];
+        let origin = &self.url[..Position::AfterPort];
         match access.secret.get(HOSTS).map(|hosts| String::from_utf8_lossy(hosts)) {
-            Some(hosts) if !lists(&hosts, host) => Err(invalid(format!("its key {HOSTS} does not list {host}"))),
+            Some(hosts) if !lists(&hosts, origin) => Err(invalid(format!("its key {HOSTS} does not list {origin}"))),
             None if self.has_computed_host => Err(invalid(format!(
                 "an expression chooses the URL's host, so the Secret needs the key {HOSTS}, which lists the hosts that may get its credentials"
             ))),
@@ -59,11 +59,14 @@ impl SingleRequest<'_> {
     }
 }
 
-/// Whether `patterns` has `host`, which includes any port that is not the default. `*.` stands for subdomains.
-fn lists(patterns: &str, host: &str) -> bool {
-    let is_match = |pattern: &str| match pattern.strip_prefix('*') {
-        Some(domain) => domain.starts_with('.') && host.ends_with(domain),
-        None => pattern == host,
+/// Whether `patterns` has `origin`. `*.` stands for subdomains. A pattern without a scheme is for HTTPS, so that an
+/// expression cannot have the credentials sent in the clear.
+fn lists(patterns: &str, origin: &str) -> bool {
+    let Some((scheme, host)) = origin.split_once("://") else { return false };
+    let is_match = |pattern: &str| {
+        let (allowed, pattern) = pattern.split_once("://").unwrap_or(("https", pattern));
+        let is_subdomain = |domain: &str| domain.starts_with('.') && host.ends_with(domain);
+        allowed == scheme && pattern.strip_prefix('*').map_or(pattern == host, is_subdomain)
     };
     patterns.to_ascii_lowercase().split(|it: char| it == ',' || it.is_whitespace()).any(is_match)
 }
@@ -75,19 +78,21 @@ mod tests {
     #[test]
     fn a_pattern_matches_its_host_or_subdomains_on_one_port() {
         for (host, expected) in [
-            ("a.test", true),
-            ("eu.b.test", true),
-            ("x.eu.b.test", true),
-            ("c.test:9090", true),
-            ("a.test:8443", false),
-            ("x.a.test", false),
-            ("b.test", false),
-            ("evilb.test", false),
-            ("eu.b.test.evil.test", false),
-            ("c.test", false),
-            ("evild.test", false),
+            ("https://a.test", true),
+            ("https://eu.b.test", true),
+            ("https://x.eu.b.test", true),
+            ("https://c.test:9090", true),
+            ("http://e.test", true),
+            ("http://a.test", false),
+            ("https://a.test:8443", false),
+            ("https://x.a.test", false),
+            ("https://b.test", false),
+            ("https://evilb.test", false),
+            ("https://eu.b.test.evil.test", false),
+            ("https://c.test", false),
+            ("https://evild.test", false),
         ] {
-            assert_eq!(lists("A.test, *.b.test\nc.test:9090 *d.test *\n", host), expected, "{host}");
+            assert_eq!(lists("A.test, *.b.test\nc.test:9090 *d.test http://e.test *\n", host), expected, "{host}");
         }
     }
 }
