@@ -41,6 +41,7 @@ impl ValidApp {
             suppliers: Suppliers::default(),
             upgrade: false,
             release: Default::default(),
+            images: Default::default(),
             set: None,
         }
     }

@@ -106,8 +106,7 @@ async fn attempt(
     let fetch = fetch_sources(env.fetcher, &request.spec, &env.references, &env.network, env.max_age);
     let mut fetched = METRICS.stage("fetch", Box::pin(fetch)).await?;
     let mut set = search.map(|search| search.fetched(&fetched));
-    let (split, staged) = Box::pin(staged::split(env, request, &fetched)).await.unzip();
-    details.staged = staged;
+    let split = Box::pin(staged::split(env, request, &fetched)).await;
     fetched.sources.extend(fetched.dependencies.iter().map(|(name, revision)| format!("{revision} for {name}")));
     details.warnings = fetched.warnings;
     let (source, files) = (truncate_middle(&fetched.sources.join(", "), 500), fetched.files.digest());
@@ -115,8 +114,12 @@ async fn attempt(
 
     let context = request.template_context(env.references.clone(), env.network.clone());
     let mut plan = template::prepare(&request.spec, fetched.files, context).await?;
-    let images = request.app.member.as_ref().map(|member| member.images.clone()).unwrap_or_default();
-    plan.pin_images(&images);
+    let of_set = request.app.member.as_ref().map(|member| &member.images).filter(|images| !images.is_empty());
+    let images = of_set.unwrap_or(&request.images);
+    plan.pin_images(images);
+    // Only a render tells what the tags that no AppSet pins resolve to.
+    let follows_tags = !request.has_pinned_inputs() && request.spec.template.iter().any(|step| step.kbld.is_some());
+    let mut resolved = (!follows_tags).then(|| images.clone());
     let (helm, suppliers) = (plan.uses_helm(), env.references.suppliers(&request.suppliers)?);
     details.uses_helm = helm;
 
@@ -148,9 +151,12 @@ async fn attempt(
         {
             return Ok(ControlFlow::Continue(namespace));
         }
+        resolved = Some(checked.images.into_iter().map(|(tag, image)| (tag, image.digest)).collect());
         details.manifests = checked.manifests;
         revision = Some(Arc::new(checked.revision?));
     }
+    let (split, staged) = split.zip(resolved).map(|(split, images)| split.finish(images, env.key)).unzip();
+    details.staged = staged;
     Ok(ControlFlow::Break(RenderResult { inputs, source, revision, set_revision, suppliers, set, split }))
 }
 

@@ -1,6 +1,6 @@
 //! The App and the cluster that one render is for, and what its templates see of them. No I/O.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
 
@@ -29,6 +29,8 @@ pub struct RenderRequest {
     /// Whether the App is already installed, which a chart sees as `.Release.IsUpgrade`.
     pub upgrade: bool,
     pub release: ReleaseFacts,
+    /// The digests that `kbld` steps must give to tags, unless the App's AppSet has pinned those.
+    pub images: BTreeMap<String, String>,
     /// Set for a generated App on the hub.
     pub set: Option<SetFacts>,
 }

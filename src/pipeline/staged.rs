@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Environment, RenderRequest};
 use crate::api::{AppSpec, keys};
-use crate::deploy::{Options, SplitInputs};
+use crate::deploy::{Options, SealingKey, SplitInputs};
 use crate::model::{Cached, Meta, StoredApp};
 use crate::plan::appset::{pin_source, referenced_data, take_immediate};
 use crate::references::{Containers, Data, DataKind, Namespace};
@@ -25,6 +25,8 @@ pub struct StagedInputs {
     /// The labels and annotations of its cluster, and its Cluster.
     cluster: (BTreeMap<String, String>, BTreeMap<String, String>, Option<Arc<Value>>),
     namespace: String,
+    /// The digests that `kbld` steps have given to tags.
+    images: BTreeMap<String, String>,
     /// The content of the Secrets and ConfigMaps that are not `Immediate`, by [`title`].
     data: BTreeMap<String, BTreeMap<String, ByteString>>,
 }
@@ -33,12 +35,24 @@ fn title(kind: DataKind, name: &str) -> String {
     format!("{kind:?}/{name}")
 }
 
-/// Splits the inputs of a render. `None` if the App has no `Immediate` value, or the render is going to fail.
-pub(super) async fn split(
-    env: &Environment<'_>,
-    request: &RenderRequest,
-    fetched: &Fetched,
-) -> Option<(SplitInputs, Arc<StagedInputs>)> {
+/// The inputs of a render, split before it runs.
+pub(super) struct Split {
+    immediate: Hasher,
+    staged: Hasher,
+    inputs: StagedInputs,
+}
+
+impl Split {
+    /// Adds the images, which may be known only after the render.
+    pub fn finish(mut self, images: BTreeMap<String, String>, key: &SealingKey) -> (SplitInputs, Arc<StagedInputs>) {
+        let staged = key.sign([self.staged.add_json(&images).finish()]);
+        let inputs = Arc::new(StagedInputs { digest: staged.clone(), images, ..self.inputs });
+        (SplitInputs { immediate: key.sign([self.immediate.finish()]), staged }, inputs)
+    }
+}
+
+/// `None` if the App has no `Immediate` value, or the render is going to fail.
+pub(super) async fn split(env: &Environment<'_>, request: &RenderRequest, fetched: &Fetched) -> Option<Split> {
     let spec = &request.spec;
     if take_immediate(&mut json!({"valuesFrom": spec.values_from, "template": spec.template})).is_empty() {
         return None;
@@ -74,16 +88,16 @@ pub(super) async fn split(
     if let Some(member) = &request.app.member {
         metadata["annotations"][keys::MEMBER_ANNOTATION] = json!(member).to_string().into();
     }
-    let split = SplitInputs { immediate: env.key.sign([immediate.finish()]), staged: env.key.sign([staged.finish()]) };
     let cluster = &request.cluster;
     let inputs = StagedInputs {
-        digest: split.staged.clone(),
+        digest: String::new(),
+        images: BTreeMap::new(),
         app: json!({"metadata": metadata, "spec": pinned}),
         cluster: (cluster.labels.clone(), cluster.annotations.clone(), cluster.object.clone()),
         namespace: request.namespace.clone(),
         data,
     };
-    Some((split, Arc::new(inputs)))
+    Some(Split { immediate, staged, inputs })
 }
 
 impl StagedInputs {
@@ -97,7 +111,7 @@ impl StagedInputs {
         let spec = app.spec.clone()?;
         (request.cluster.labels, request.cluster.annotations, request.cluster.object) = self.cluster.clone();
         let (options, namespace) = (Arc::new(Options::new(&spec)?), self.namespace.clone());
-        Ok(RenderRequest { app: app.clone(), spec, options, namespace, ..request })
+        Ok(RenderRequest { app: app.clone(), spec, options, namespace, images: self.images.clone(), ..request })
     }
 
     /// `live`, with the Secrets and ConfigMaps of these inputs as they were.

@@ -324,6 +324,7 @@ fn render_request(
         suppliers: installation.suppliers().clone(),
         upgrade: installation.is_installed(),
         release: installation.release_facts(),
+        images: Default::default(),
         set: app.member.as_ref().map(|member| {
             let set = resources.hub.cache.app_sets.get(&app.meta.namespace, &member.app_set);
             SetFacts::new(installation.stored_revisions(), set.as_deref())

@@ -55,7 +55,7 @@ pub(super) struct RenderTask {
     pub last: Option<Attempt>,
     /// A result that has not been added to the installation yet.
     pub pending: Option<RenderResult>,
-    /// The inputs of the last render, if the App has `Immediate` values.
+    /// The inputs of the last render that has told them, if the App has `Immediate` values.
     pub staged: Option<Arc<StagedInputs>>,
     /// The inputs whose Secrets and ConfigMaps are read in place of the current ones.
     replayed: Option<Arc<StagedInputs>>,
@@ -100,7 +100,7 @@ impl RenderTask {
         let (unavailable, unpinned_images) = (details.unavailable, details.unpinned_images);
         let last =
             self.last.insert(Attempt { started, sources, unavailable, warnings, failure: None, unpinned_images });
-        (self.running, self.staged) = (None, details.staged);
+        (self.running, self.staged) = (None, details.staged.or(self.staged.take()));
         // Apps share the check of a source. Counting from that check lets them share the next one too.
         self.due = details.checked.map(|checked| (checked + period).max(Instant::now() + period / 10));
         match result {
@@ -179,7 +179,7 @@ impl RenderTask {
             if let (Ok(result @ RenderResult { revision: None, .. }), Some(waiting)) = (&mut result, waiting)
                 && result.inputs == waiting.inputs
             {
-                result.revision = waiting.revision;
+                (result.revision, result.split) = (waiting.revision, waiting.split);
             }
             drop(sender.send((details, result)));
             wake.notify_one();

@@ -26,7 +26,7 @@ pub struct RenderResult {
     pub suppliers: Suppliers,
     /// Set for a generated App on the hub.
     pub set: Option<Box<SetRender>>,
-    /// Set if the App has `Immediate` values, and its sources were read.
+    /// Set if the App has `Immediate` values. It may be missing if `revision` is.
     pub split: Option<SplitInputs>,
 }
 
@@ -95,7 +95,7 @@ impl Installation {
             history.render_warnings.clone_from(&revision.render_warnings);
         }
         if let Some(latest) = history.revisions.last_mut().filter(|latest| latest.inputs == render.inputs) {
-            latest.split = render.split.or(latest.split.take().filter(|_| stored.is_some()));
+            latest.split = render.split.or(latest.split.take().filter(|_| render.revision.is_none()));
         }
         history.suppliers = render.suppliers;
         let is_same = |(new, old): (&SetRevision, &Arc<SetRevision>)| match stored {
