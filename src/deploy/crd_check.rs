@@ -39,8 +39,9 @@ impl CrdCheck<'_> {
 
     /// The verdict on each of `crds`. Only an outage is an error, since the write itself reports any other.
     pub(super) async fn verdicts(&self, crds: &[Planned]) -> Result<Vec<Verdict>> {
-        let verdicts =
-            Vec::from_iter(crds.iter().map(|crd| self.target.with_object(crd.size(), Box::pin(self.verdict(crd)))));
+        let verdicts = Vec::from_iter(
+            crds.iter().map(|crd| self.target.with_object(crd.summary().memory, Box::pin(self.verdict(crd)))),
+        );
         let verdicts = join_limited(verdicts).await;
         let tolerate = |verdict: Result<Verdict>| match verdict {
             Err(failure) if !failure.is_outage() => Ok(Verdict::Write),

@@ -114,18 +114,10 @@ impl Planned {
         Node(&self.key, &self.summary().rules)
     }
 
-    fn packed(&self) -> &Packed {
-        self.edited.as_ref().map_or_else(|| self.revision.packed(self.index), |edited| &edited.1)
-    }
-
-    /// The length of the object as JSON.
-    pub(super) fn size(&self) -> usize {
-        self.packed().size()
-    }
-
     /// The object in its namespace.
     pub(super) fn object(&self) -> Value {
-        let mut object = self.packed().value();
+        let mut object =
+            self.edited.as_ref().map_or_else(|| self.revision.object(self.index), |edited| edited.1.value());
         if let Some(metadata) = object["metadata"].as_object_mut() {
             match self.key.namespace.as_str() {
                 "" => metadata.remove("namespace"),

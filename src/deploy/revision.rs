@@ -14,7 +14,7 @@ use super::{Options, Policy, Role, SealingKey, apply::controller_fields, gitops_
 use super::{hooks::Hook, kapp::raw_options::Flags, options::Placement, order::Rules};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
-use crate::manifest::{Manifest, is_kapp_config};
+use crate::manifest::{Manifest, Weight, is_kapp_config};
 use crate::model::{ApiResource, Metadata};
 use crate::plan::prune::policy::UPDATE_STRATEGY;
 use crate::redaction::{Classification, Redactor, SecretFields};
@@ -60,6 +60,8 @@ pub(super) struct ObjectSummary {
     pub serves: Vec<Arc<ApiResource>>,
     /// Whether the object is a Job that is removed some time after it ends.
     pub expires: bool,
+    /// The memory that the object takes while it is parsed.
+    pub memory: usize,
 }
 
 /// The objects of one render.
@@ -196,11 +198,7 @@ impl Revision {
     }
 
     pub(super) fn object(&self, index: usize) -> Value {
-        self.packed(index).value()
-    }
-
-    pub(super) fn packed(&self, index: usize) -> &Packed {
-        &self.contents.objects[index].1
+        self.contents.objects[index].1.value()
     }
 
     /// The length of the objects as JSON.
@@ -267,6 +265,7 @@ pub(super) fn summarize(mut object: Value, helm: bool, key: &SealingKey) -> Resu
         hook: if is_owned && kapp.versioning.is_none() { Hook::of(&object, helm).map(Box::new) } else { None },
         serves: served.map(|(_, resource)| Arc::new(resource)).collect(),
         expires: object["spec"]["ttlSecondsAfterFinished"].is_number(),
+        memory: Weight::of(&object).memory,
         rules,
         kapp,
     })

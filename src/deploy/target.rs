@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use super::{CrdWrites, Holder, Op, Owner, Revision, SealingKey};
 use crate::model::{ObjectKey, ObjectRef};
 pub use crate::plan::app::RemovalDecision;
-use crate::util::admission::{self, TREE_FACTOR};
+use crate::util::admission;
 use crate::{api::PendingRemoval, cluster::ClusterClient, error::Result};
 
 /// One App's location on one cluster.
@@ -46,9 +46,9 @@ impl DeployTarget {
         if self.owner.is_set() { member(&self.namespace, &self.slot) } else { String::new() }
     }
 
-    /// Runs `work` on an object of `size` bytes of JSON once there is room for it, as it was read and as it is sent.
-    pub(super) async fn with_object<T>(&self, size: usize, work: impl Future<Output = T>) -> T {
-        admission::on_server(self.api.session().server(), size * 2 * TREE_FACTOR, work).await
+    /// Runs `work` on an object that takes `memory`, once there is room for it as read, as sent and as answered.
+    pub(super) async fn with_object<T>(&self, memory: usize, work: impl Future<Output = T>) -> T {
+        admission::on_server(self.api.session().server(), memory * 3, work).await
     }
 
     /// Runs `work` once there is room for the few copies of a revision's text that storing it takes.

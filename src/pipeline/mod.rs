@@ -177,7 +177,7 @@ async fn check(
     (output, helm): (RenderOutput, bool),
     release: Option<ChartRelease>,
 ) -> Result<Checked> {
-    let permit = budget::RENDERS.reserve(output.manifests.size() * TREE_FACTOR).await;
+    let permit = budget::RENDERS.reserve(output.manifests.memory).await;
     let (options, key, keep_manifests) = (request.options.clone(), env.key.clone(), env.keep_manifests);
     let check = move || {
         let (_permit, mut manifests) = (permit, output.manifests.unpack());

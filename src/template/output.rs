@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{manifest::Manifest, util::Packed};
+use crate::manifest::{Manifest, Weight};
+use crate::util::Packed;
 
-/// Each manifest without its object, and that object.
 #[derive(Clone, Debug)]
-pub struct PackedManifests(Arc<[(Manifest, Packed)]>);
+pub struct PackedManifests {
+    /// Each manifest without its object, and that object.
+    objects: Arc<[(Manifest, Packed)]>,
+    /// The memory that the objects take once they are unpacked.
+    pub memory: usize,
+}
 
 impl PackedManifests {
     pub(super) fn new(manifests: Vec<Manifest>) -> Self {
@@ -16,16 +21,17 @@ impl PackedManifests {
             let packed = Packed::of(&Value::take(&mut manifest.object));
             (manifest, packed)
         };
-        Self(manifests.into_iter().map(pack).collect())
+        let memory = manifests.iter().map(|manifest| Weight::of(&manifest.object).memory).sum();
+        Self { objects: manifests.into_iter().map(pack).collect(), memory }
     }
 
     /// The length of the objects as JSON.
     pub fn size(&self) -> usize {
-        self.0.iter().map(|(_, packed)| packed.size()).sum()
+        self.objects.iter().map(|(_, packed)| packed.size()).sum()
     }
 
     /// Parses the objects. This blocks.
     pub fn unpack(&self) -> Vec<Manifest> {
-        self.0.iter().map(|(manifest, packed)| Manifest { object: packed.value(), ..manifest.clone() }).collect()
+        self.objects.iter().map(|(manifest, packed)| Manifest { object: packed.value(), ..manifest.clone() }).collect()
     }
 }

@@ -138,8 +138,8 @@ impl ObjectSet {
             let deployed = history.deployed_set_revision();
             let (set_revision, changes) = (deployed.as_deref(), &mut history.changes);
             let run = |(index, sync): (usize, ObjectSync)| async move {
-                let size = sync.planned.size();
-                (index, target.with_object(size, Box::pin(sync.run(target, options, set_revision))).await)
+                let memory = sync.planned.summary().memory;
+                (index, target.with_object(memory, Box::pin(sync.run(target, options, set_revision))).await)
             };
             let mut results = stream::iter(syncs).map(run).buffer_unordered(REQUESTS_PER_APP);
             let (mut replan, mut done) = (false, Vec::new());

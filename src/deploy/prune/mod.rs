@@ -31,8 +31,8 @@ struct PruneItem {
     rules: Rules,
     /// The live object, if it was read a moment ago.
     found: Option<LiveObject>,
-    /// The size of a large CRD. `found` then has only its metadata, and the attempt reads it again.
-    size: usize,
+    /// The memory that a large CRD takes. `found` then has only its metadata, and the attempt reads it again.
+    memory: usize,
     /// The object did not exist when all objects were first read.
     is_absent: bool,
     /// `None` until the object has been tried.
@@ -58,7 +58,7 @@ impl Pruner {
             object,
             rules: Rules::default(),
             found: None,
-            size: 0,
+            memory: 0,
             is_absent: false,
             result: None,
         };
@@ -137,7 +137,9 @@ impl Pruner {
             // Only the live custom resource tells whether its data needs one of the Secrets.
             let is_needed = has_secret && is_custom(&item.object.key);
             match result {
-                Ok(Some((rules, found, size))) => (item.rules, item.found, item.size) = (rules, Some(found), size),
+                Ok(Some((rules, found, memory))) => {
+                    (item.rules, item.found, item.memory) = (rules, Some(found), memory)
+                }
                 Ok(None) => (item.is_absent, item.result) = (true, Some(StepResult::Done)),
                 Err(failure) if failure.is_outage() => return Err(failure),
                 Err(failure) if is_needed && failure.reason != Reason::Forbidden => return Err(failure),
@@ -217,10 +219,10 @@ impl Pruner {
                         redeployed: &self.redeployed,
                         is_written: false,
                     };
-                    let size = item.size;
-                    let found = item.found.take().filter(|_| size == 0);
+                    let memory = item.memory;
+                    let found = item.found.take().filter(|_| memory == 0);
                     let run = async move {
-                        let result = target.with_object(size, Box::pin(attempt.run(context, found))).await;
+                        let result = target.with_object(memory, Box::pin(attempt.run(context, found))).await;
                         (index, result, attempt.is_written)
                     };
                     attempts.push(run);
@@ -271,16 +273,17 @@ impl Pruner {
     }
 }
 
-/// The live object with its rules. Of a large CRD it gives only the metadata, and the size.
+/// The live object with its rules. Of a large CRD it gives only the metadata, and the memory that the whole takes.
 async fn find_for_ordering(target: &DeployTarget, object: &ObjectRef) -> Result<Option<(Rules, LiveObject, usize)>> {
-    const LARGE: usize = 32 << 10;
+    const LARGE: usize = 256 << 10;
     let Some(mut found) = find(target, object).await? else { return Ok(None) };
     let rules = Rules::of(&found.live).unwrap_or_default();
-    let size = (object.key.group_kind() == CRD).then(|| Weight::of(&found.live).bytes).filter(|size| *size > LARGE);
-    if size.is_some() {
+    let memory =
+        (object.key.group_kind() == CRD).then(|| Weight::of(&found.live).memory).filter(|memory| *memory > LARGE);
+    if memory.is_some() {
         found.live = json!({"metadata": found.live["metadata"].take()});
     }
-    Ok(Some((rules, found, size.unwrap_or(0))))
+    Ok(Some((rules, found, memory.unwrap_or(0))))
 }
 
 impl PruneItem {
