@@ -1,9 +1,9 @@
 //! AppSets over fleets: Cluster API, live namespaces, variants, dependencies, rollouts and removal.
 
 pub mod basics;
-pub mod canaries;
+mod canaries;
 mod checks;
-mod cluster_api;
+pub mod cluster_api;
 mod content;
 mod context;
 mod dependencies;
