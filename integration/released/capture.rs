@@ -1,13 +1,14 @@
 //! Has a released program deploy one of everything, and saves what it has stored.
 
-use std::env;
+use std::{env, fs};
 
 use serde_json::json;
 
-use super::fixture::{NAMESPACE, prepare, save, targets};
+use super::fixture::{CHARTS_NAMESPACE, NAMESPACE, REPOSITORY, folder, prepare, save, serve_repository, targets};
 use crate::{
     appset::sets::{FLEET, approve, release, rollout, token},
-    deploy::objects::secret,
+    deploy::objects::{annotated, secret, with, yaml},
+    fetch::servers::{command, folder_of, run},
     harness::{Test, config_map, dedent},
     secretset::sets as copies,
 };
@@ -81,7 +82,7 @@ fn app_sets(t: &Test) {
 #[test]
 #[ignore = "needs a released program in HUBCAP_RELEASED, and its name in HUBCAP_RELEASE"]
 fn what_a_release_stores() {
-    let (t, release) = (prepare(), env::var("HUBCAP_RELEASE").expect("HUBCAP_RELEASE"));
+    let (t, release) = (prepare(NAMESPACE), env::var("HUBCAP_RELEASE").expect("HUBCAP_RELEASE"));
     t.controller.program(env::var_os("HUBCAP_RELEASED").expect("HUBCAP_RELEASED")).start();
     targets(&t).iter().for_each(|(name, target)| t.register(name, target, json!({"env": name})));
     lone_apps(&t);
@@ -92,6 +93,41 @@ fn what_a_release_stores() {
     copies::counts(&t, "{wanted: 2, synced: 2}");
     t.all_reconciled();
     t.hub.reconciled(copies::SET, copies::NAME);
+    assert!(t.controller.terminate().success());
+    save(&t, &release);
+}
+
+/// `chart` and `overlay` have passed every stage. A new render of the chart would change its password and run its hook.
+#[test]
+#[ignore = "needs a released program in HUBCAP_RELEASED, and its name in HUBCAP_RELEASE"]
+fn what_a_release_stores_of_charts_and_kustomizations() {
+    let (t, release) = (prepare(CHARTS_NAMESPACE), env::var("HUBCAP_RELEASE").expect("HUBCAP_RELEASE") + "-charts");
+    let templates = r#"
+        {apiVersion: v1, kind: Secret, metadata: {name: shop}, stringData: {password: "{{ randAlphaNum 12 }}"}}
+        ---
+        {apiVersion: v1, kind: ConfigMap, metadata: {name: migrate, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}}
+    "#;
+    let (metadata, repository) = ("{apiVersion: v2, name: shop, version: 1.0.0}", folder(&release));
+    let source = folder_of(&[("shop/Chart.yaml", metadata), ("shop/templates/all.yaml", &dedent(templates))]);
+    fs::create_dir_all(&repository).unwrap();
+    run(command("helm", source.path()).args(["package", "shop", "--destination"]).arg(&repository));
+    run(command("helm", source.path()).args(["repo", "index"]).arg(&repository));
+    let _proxy = serve_repository(&t, &release);
+    t.controller.program(env::var_os("HUBCAP_RELEASED").expect("HUBCAP_RELEASED")).start();
+    targets(&t).iter().for_each(|(name, target)| t.register(name, target, json!({"env": name})));
+
+    let chart = json!({"helmChart": {"name": "shop", "version": "^1", "repository": {"url": REPOSITORY}}});
+    // Outside a chart, a release may have deployed this hook as an ordinary object.
+    let seed = annotated(config_map("seed", "1"), "helm.sh/hook", "pre-upgrade").to_string();
+    let overlay =
+        json!({"inline": {"paths": {"kustomization.yaml": "{resources: [a.yaml], namePrefix: my-}", "a.yaml": seed}}});
+    let stages = json!([{"name": "canary", "when": "cluster.labels.env == 'dev'"}, {"name": "prod"}]);
+    for (name, source, engine) in [("chart", chart, "helmTemplate"), ("overlay", overlay, "kustomize")] {
+        let app = json!({"fetch": [source], "template": [{engine: {}}]});
+        t.app_set(name, "", with(yaml(FLEET), json!({"rollout": {"stages": stages}, "template": {"spec": app}})));
+        t.hub.ready("AppSet", name);
+    }
+    t.all_reconciled();
     assert!(t.controller.terminate().success());
     save(&t, &release);
 }

@@ -14,20 +14,33 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use hubcap::testing::manifest::{documents, to_yaml};
 use serde_json::{Value, json};
 
+use crate::fetch::{charts::file_in, servers::Web};
 use crate::harness::{Kube, Test, block_on, text};
 
 /// The namespace on each of the three clusters.
 pub const NAMESPACE: &str = "released";
+/// The same for the capture of AppSets that render a chart and a kustomization.
+pub const CHARTS_NAMESPACE: &str = "released-charts";
+/// A capture cannot name the port of a later test. So it names one that nothing can listen on, and a proxy answers.
+pub const REPOSITORY: &str = "http://127.0.0.1:0";
 const ON_HUB: [&str; 6] = ["Secret", "ConfigMap", "AppSet", "App", "SecretSet", "ClusterConnection"];
 const ON_TARGET: [&str; 5] = ["Secret", "ConfigMap", "Pod", "PersistentVolumeClaim", "ClusterRole"];
 
-/// A test whose hub, `target` (`dev`) and `other` (`prod`) are seen from [`NAMESPACE`]. Its hub has yet to start.
-pub fn prepare() -> Test {
+/// A test whose hub, `target` (`dev`) and `other` (`prod`) are seen from `namespace`. Its hub has yet to start.
+pub fn prepare(namespace: &str) -> Test {
     let mut t = Test::prepare();
-    [t.hub, t.target, t.other] = [&t.hub, &t.target, &t.other].map(|cluster| cluster.create_namespace(NAMESPACE));
+    [t.hub, t.target, t.other] = [&t.hub, &t.target, &t.other].map(|cluster| cluster.create_namespace(namespace));
     t.controller.kubeconfig(t.hub.kubeconfig("$ID")).clear_args();
-    t.controller.arg(format!("--namespace={NAMESPACE}")).arg("--leader-elect=false");
+    t.controller.arg(format!("--namespace={namespace}")).arg("--leader-elect=false");
     t
+}
+
+/// Has the hub find the files of the capture `release` at [`REPOSITORY`].
+pub fn serve_repository(t: &Test, release: &str) -> Web {
+    let folder = folder(release);
+    let proxy = Web::http(move |request| file_in(&folder, request));
+    t.controller.env("HTTP_PROXY", proxy.url(""));
+    proxy
 }
 
 pub fn targets(t: &Test) -> [(&'static str, &Kube); 2] {
@@ -37,7 +50,7 @@ pub fn targets(t: &Test) -> [(&'static str, &Kube); 2] {
 /// What hubcap has written on a target: deployed objects, copies and records.
 pub fn written(target: &Kube) -> Vec<Value> {
     let mut objects = list(target, &ON_TARGET);
-    objects.retain(|object| object["kind"] != "ClusterRole" || object["metadata"]["name"] == NAMESPACE);
+    objects.retain(|object| object["kind"] != "ClusterRole" || object["metadata"]["name"] == target.namespace);
     objects
 }
 
@@ -58,7 +71,8 @@ fn list(cluster: &Kube, kinds: &[&str]) -> Vec<Value> {
 }
 
 pub fn folder(release: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/released").join(release)
+    let root = std::env::var("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&root).join("integration/released").join(release)
 }
 
 /// What differs between runs: each placeholder in the files, and what it stands for here.

@@ -3,10 +3,10 @@
 use hubcap::api::keys::{RECORD_LABEL, STATE_LABEL};
 use serde_json::Value;
 
-use super::fixture::{prepare, restore, targets, written};
+use super::fixture::{CHARTS_NAMESPACE, NAMESPACE, prepare, restore, serve_repository, targets, written};
 use crate::{
     appset::sets::{approve, name, rollout, token},
-    harness::{Test, eventually},
+    harness::{Test, eventually, items},
     secretset::sets as copies,
 };
 
@@ -25,26 +25,50 @@ fn await_reconciles(t: &Test) {
         t.ready(name(&app));
     }
     t.all_reconciled();
-    t.hub.reconciled(copies::SET, copies::NAME);
-    copies::counts(t, "{wanted: 2, synced: 2}");
+}
+
+/// Starts the hub, and waits for `settle`. Fails if the hub has written an object, run a hook or replaced an App. A
+/// record's index may gain fields.
+fn start_without_effect(t: &Test, settle: impl FnOnce()) {
+    let apps = || Vec::from_iter(t.hub.list("App", "").iter().map(|app| app["metadata"]["uid"].clone()));
+    let (stored_apps, (indexes, objects)): (_, (Vec<_>, Vec<_>)) =
+        (apps(), on_targets(t).into_iter().partition(is_index));
+    t.controller.start();
+    settle();
+    await_reconciles(t);
+    assert_eq!(Vec::from_iter(on_targets(t).into_iter().filter(|object| !is_index(object))), objects);
+    let mut writes = [t.target.writes(), t.other.writes()].concat();
+    writes.retain(|write| write.verb != "patch" || indexes.iter().all(|index| name(index) != write.name));
+    assert_eq!((writes, apps()), (Vec::new(), stored_apps));
+}
+
+#[test]
+#[ignore = "needs the capture 2085e08-charts"]
+fn charts_and_kustomizations_that_2085e08_has_rolled_out_start_no_rollout() {
+    let t = prepare(CHARTS_NAMESPACE);
+    let _proxy = serve_repository(&t, "2085e08-charts");
+    restore(&t, "2085e08-charts");
+    let sets = ["chart", "overlay"];
+    start_without_effect(&t, || {
+        for set in sets {
+            t.hub.synced("AppSet", set);
+            t.hub.ready("AppSet", set);
+        }
+    });
+    for status in sets.map(|set| t.hub.ready("AppSet", set)["status"].take()) {
+        assert!(items(&status["history"]).len() == 1 && status["rollout"]["revision"] == 1, "{status}");
+    }
 }
 
 #[test]
 fn the_current_build_goes_on_from_what_2085e08_has_stored() {
-    let t = prepare();
+    let t = prepare(NAMESPACE);
     restore(&t, "2085e08");
     let [stage, removal] = ["web", "agent"].map(|set| token(&t.hub.get("AppSet", set)));
-    let apps = || Vec::from_iter(t.hub.list("App", "").iter().map(|app| app["metadata"]["uid"].clone()));
-    let (stored_apps, (indexes, objects)): (_, (Vec<_>, Vec<_>)) =
-        (apps(), on_targets(&t).into_iter().partition(is_index));
-
-    // No object is written, no hook runs and no revision is made. A record's index may gain fields.
-    t.controller.start();
-    await_reconciles(&t);
-    assert_eq!(Vec::from_iter(on_targets(&t).into_iter().filter(|object| !is_index(object))), objects);
-    let mut writes = [t.target.writes(), t.other.writes()].concat();
-    writes.retain(|write| write.verb != "patch" || indexes.iter().all(|index| name(index) != write.name));
-    assert_eq!((writes, apps()), (Vec::new(), stored_apps));
+    start_without_effect(&t, || {
+        t.hub.reconciled(copies::SET, copies::NAME);
+        copies::counts(&t, "{wanted: 2, synced: 2}");
+    });
 
     // The stored tokens release the stage and the removal.
     assert_eq!(token(&rollout(&t, "{revision: 2, phase: AwaitingApproval}")), stage);
