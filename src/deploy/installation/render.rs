@@ -109,7 +109,7 @@ impl Installation {
                 render.set_revision.map(|new| SetRevision { time: now.as_millisecond(), ..new }.into());
         }
         if let Some(set) = &render.set {
-            history.add_origin(set, has_changed);
+            history.add_origin(set);
         }
         Ok(())
     }

@@ -49,7 +49,7 @@ pub struct StoredRevisions {
 }
 
 impl StoredRevisions {
-    pub(crate) fn new(history: &History, is_stored: impl Fn(&RevisionEntry) -> bool) -> Self {
+    pub(in crate::deploy) fn new(history: &History, is_stored: impl Fn(&RevisionEntry) -> bool) -> Self {
         let entries = history.revisions.iter().filter(|entry| is_stored(entry)).cloned().collect();
         Self { entries, follows_rollback: history.revisions.last().is_some_and(|latest| latest.is_rollback) }
     }
@@ -94,8 +94,8 @@ impl History {
         true
     }
 
-    /// Notes what the latest revision stands for. Without `has_new_inputs`, only files that no step reads have changed.
-    pub(crate) fn add_origin(&mut self, render: &SetRender, has_new_inputs: bool) {
+    /// Notes what the latest revision stands for.
+    pub(crate) fn add_origin(&mut self, render: &SetRender) {
         let (deployed, mut origin) = (self.deployed(), render.origin.clone());
         let is_later = |left: &Origin| left.follows_sources() || left.revision > origin.revision;
         let goes_back = render.is_rollback && deployed.is_some_and(|it| it.origins.last().is_none_or(is_later));
@@ -109,12 +109,10 @@ impl History {
         if deployed != Some(latest.number) {
             latest.is_rollback = goes_back;
         }
-        let is_known = |last: &Origin| match origin.follows_sources() && last.follows_sources() {
-            true => {
-                (&last.app, &last.values, &last.target) == (&origin.app, &origin.values, &origin.target)
-                    && (last.sources == origin.sources || !has_new_inputs)
-            }
-            false => *last == origin,
+        // The last good revision moves on while an App that follows its sources stays the same.
+        let is_known = |last: &Origin| {
+            let revision = if origin.follows_sources() { last.revision } else { origin.revision };
+            *last == Origin { revision, ..origin.clone() }
         };
         if render.outdated.is_some() || latest.origins.last().is_some_and(is_known) {
             return;
@@ -190,7 +188,7 @@ mod tests {
             Ok(content) => _ = history.add(content, content, "", NOW),
             Err(number) => assert!(history.restore(number)),
         }
-        history.add_origin(&render, true);
+        history.add_origin(&render);
         let latest = history.revisions.last_mut().unwrap();
         (latest.outcome, latest.parts) = (Outcome::Healthy, 1);
         let number = latest.number;
