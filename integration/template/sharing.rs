@@ -39,12 +39,7 @@ fn changes_that_share(case: &Case) -> Vec<&'static str> {
     let renders: Vec<_> = cases.map(|case| renderer.render(case.plan(HELM).unwrap())).collect();
     let renders = block_on(futures::future::try_join_all(renders)).unwrap();
     let renders = Vec::from_iter(renders.iter().map(|render| render.manifests.unpack()));
-    CHANGES
-        .iter()
-        .zip(&renders[1..])
-        .filter(|(_, render)| render.manifests.unpack() == renders[0].manifests.unpack())
-        .map(|((name, _), _)| *name)
-        .collect()
+    CHANGES.iter().zip(&renders[1..]).filter(|(_, render)| **render == renders[0]).map(|((name, _), _)| *name).collect()
 }
 
 #[test]
