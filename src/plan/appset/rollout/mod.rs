@@ -284,6 +284,4 @@ impl Rules {
 }
 
 #[cfg(test)]
-mod properties;
-#[cfg(test)]
 mod tests;

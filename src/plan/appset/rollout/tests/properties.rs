@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::tests::{MINUTE, rules, target};
-use super::{CurrentRevision::*, TargetHealth::*, *};
+use super::*;
 use crate::api::Outcome;
 use crate::plan::appset::{AppSetState, Mode};
 

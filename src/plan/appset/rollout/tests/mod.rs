@@ -1,16 +1,18 @@
 //! Tables of single steps of a rollout.
 
+mod properties;
+
 use serde_json::{Value, json};
 
 use super::{CurrentRevision::*, TargetHealth::*, *};
 
-pub(super) const MINUTE: i64 = 60_000;
+const MINUTE: i64 = 60_000;
 
-pub(super) fn rules(rollout: Value) -> Rules {
+fn rules(rollout: Value) -> Rules {
     Rules::new(Some(&serde_json::from_value(rollout).unwrap())).unwrap()
 }
 
-pub(super) fn target(stage: usize, has: CurrentRevision, health: TargetHealth) -> RolloutTarget {
+fn target(stage: usize, has: CurrentRevision, health: TargetHealth) -> RolloutTarget {
     RolloutTarget { stage, has, health, can_have_wanted: true, can_have_good: true, ..RolloutTarget::default() }
 }
 
