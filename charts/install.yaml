@@ -1421,6 +1421,40 @@ spec:
                           maxItems: 64
                           type: array
                       type: object
+                    forbid:
+                      description: Fail if certain files were fetched or certain kinds
+                        were rendered. Otherwise pass on the previous step's output.
+                      properties:
+                        kinds:
+                          description: Kinds that the previous step's output must
+                            not have.
+                          items:
+                            description: A kind, in any version.
+                            properties:
+                              group:
+                                description: 'The API group. Default: the core group.'
+                                type: string
+                              kind:
+                                description: The kind, such as `Application`.
+                                type: string
+                            required:
+                            - kind
+                            type: object
+                          maxItems: 64
+                          type: array
+                        message:
+                          description: What the error says after the name of the file
+                            or object.
+                          type: string
+                        paths:
+                          description: Files and folders that must not be among the
+                            fetched files. A `*` at the end stands for any rest of
+                            a path.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      type: object
                     helmTemplate:
                       description: Render a Helm chart.
                       properties:
@@ -1976,6 +2010,18 @@ spec:
                               maxItems: 256
                               type: array
                           type: object
+                        jsonnet:
+                          description: If set, the `*.jsonnet` files of a folder without
+                            a kustomization are evaluated too, with the App's values.
+                          properties:
+                            libraries:
+                              description: Folders in which imports are searched.
+                                A later one wins.
+                              items:
+                                type: string
+                              maxItems: 64
+                              type: array
+                          type: object
                         patches:
                           description: Patches to apply to the result.
                           items:
@@ -2483,11 +2529,12 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: a step names exactly one of expand, ytt, helmTemplate,
-                      kustomize, cue, jsonnet, kbld, container, docker, sops and vault
+                      kustomize, cue, jsonnet, kbld, container, docker, sops, vault
+                      and forbid
                     rule: '[has(self.expand), has(self.ytt), has(self.helmTemplate),
                       has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld),
-                      has(self.container), has(self.docker), has(self.sops), has(self.vault)].exists_one(x,
-                      x)'
+                      has(self.container), has(self.docker), has(self.sops), has(self.vault),
+                      has(self.forbid)].exists_one(x, x)'
                 maxItems: 16
                 type: array
               timeout:
@@ -2635,6 +2682,51 @@ spec:
                 description: 'Whether the App waits for its objects to be ready before
                   it is ready itself. Default: true.'
                 type: boolean
+              windows:
+                description: 'When a new revision may begin. A first install, drift
+                  repair, an `Immediate` value, a rollback and a deletion never wait.
+                  Omitted: at any time.'
+                items:
+                  description: A recurring time in which changes are allowed, or denied.
+                  properties:
+                    duration:
+                      description: How long the window lasts, on the clock of its
+                        time zone.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 30s, 5m or 1h30m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+$')
+                    kind:
+                      description: '`Allow` or `Deny`, which wins. If any `Allow`
+                        applies to a cluster, all other times are closed there.'
+                      enum:
+                      - Allow
+                      - Deny
+                      type: string
+                    schedule:
+                      description: When the window begins, as the five fields of cron,
+                        such as `0 2 * * SAT`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    timeZone:
+                      description: 'An IANA name such as `Europe/Paris`. It may hold
+                        `${{ }}` expressions over `cluster`. Default: UTC.'
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    when:
+                      description: 'CEL over `cluster`. A missing key means no match.
+                        Omitted: the window applies to every cluster.'
+                      type: string
+                  required:
+                  - duration
+                  - kind
+                  - schedule
+                  type: object
+                maxItems: 64
+                type: array
             required:
             - fetch
             type: object
@@ -2819,6 +2911,11 @@ spec:
                 items:
                   type: string
                 type: array
+              nextWindow:
+                description: While a change waits for a window, when the next one
+                  opens, if that is known.
+                format: date-time
+                type: string
               objectsDigest:
                 description: A digest of the names of the App's objects. Two Apps
                   with the same digest deploy the same objects.
@@ -2861,6 +2958,12 @@ spec:
                 format: uint32
                 minimum: 0
                 type: integer
+              setRevision:
+                description: Under an AppSet's `rollout` or `rollback.to`, the revision
+                  of the AppSet that the target has, or has a part of.
+                format: uint32
+                minimum: 0
+                type: integer
               shard:
                 description: Under `hubcap run --shards`, the shard that reconciles
                   the App. If it is absent, the leader does.
@@ -2898,6 +3001,11 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              unpinnedImages:
+                description: The images of `kbld` steps that a generated App waits
+                  for its AppSet to pin. They are encrypted, because a reference may
+                  hold a secret value.
+                type: string
               usefulErrorMessage:
                 description: The current error, if there is one. A set's error is
                   cut to 1,500 characters.
@@ -3624,6 +3732,181 @@ spec:
                           description: The stage starts only when the AppSet's annotation
                             `hubcap.dev/approve` has the token in `status.pendingApproval`.
                           type: boolean
+                        checks:
+                          description: What is measured on each of the stage's targets,
+                            from when it is ready until the soak ends, and at least
+                            once.
+                          items:
+                            description: A Prometheus query or an HTTP request, and
+                              the condition that its answer must meet.
+                            properties:
+                              failureLimit:
+                                description: 'How many measurements may fail before
+                                  the target does. Errors and missing data do not
+                                  count. Default: 0.'
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              http:
+                                description: A GET request.
+                                properties:
+                                  secretRef:
+                                    description: 'With `url`: a Secret with `token`,
+                                      or `username` and `password`, and optionally
+                                      `ca.crt` and `hosts`.'
+                                    properties:
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  service:
+                                    description: 'Instead of `url`: a Service of the
+                                      target cluster, reached through its API server.'
+                                    properties:
+                                      name:
+                                        description: The Service's name. It may hold
+                                          `${{ }}` expressions.
+                                        type: string
+                                      namespace:
+                                        description: 'The Service''s namespace. It
+                                          may hold `${{ }}` expressions. Default:
+                                          the target''s namespace.'
+                                        type: string
+                                      path:
+                                        description: 'The path and query of a request,
+                                          or the prefix of Prometheus'' API. It may
+                                          hold `${{ }}` expressions. Default: `/`.'
+                                        maxLength: 2048
+                                        type: string
+                                      port:
+                                        description: The number or the name of one
+                                          of the Service's ports.
+                                        x-kubernetes-int-or-string: true
+                                      scheme:
+                                        description: How the API server speaks to
+                                          a Service.
+                                        enum:
+                                        - http
+                                        - https
+                                        type: string
+                                    required:
+                                    - name
+                                    - port
+                                    type: object
+                                  url:
+                                    description: The address. It may hold `${{ }}`
+                                      expressions, whose values are escaped.
+                                    maxLength: 2048
+                                    type: string
+                                type: object
+                              interval:
+                                description: 'The time between two measurements of
+                                  one target. Default: 1m. At least 1s.'
+                                maxLength: 64
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a duration such as 30s, 5m or 1h30m
+                                  rule: self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+$')
+                              name:
+                                description: The check's name in status.
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              pass:
+                                description: CEL over `result` and `labels` for a
+                                  query, or `response` for a request. It also sees
+                                  `cluster`, `ns`, `variant` and `vars`.
+                                type: string
+                              prometheus:
+                                description: An instant query. `pass` must hold for
+                                  each series of its result.
+                                properties:
+                                  query:
+                                    description: PromQL. It may hold `${{ }}` expressions,
+                                      whose values are escaped.
+                                    maxLength: 8192
+                                    minLength: 1
+                                    type: string
+                                  secretRef:
+                                    description: 'With `url`: a Secret with `token`,
+                                      or `username` and `password`, and optionally
+                                      `ca.crt` and `hosts`.'
+                                    properties:
+                                      name:
+                                        description: The object's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  service:
+                                    description: 'Instead of `url`: a Service of the
+                                      target cluster, reached through its API server.'
+                                    properties:
+                                      name:
+                                        description: The Service's name. It may hold
+                                          `${{ }}` expressions.
+                                        type: string
+                                      namespace:
+                                        description: 'The Service''s namespace. It
+                                          may hold `${{ }}` expressions. Default:
+                                          the target''s namespace.'
+                                        type: string
+                                      path:
+                                        description: 'The path and query of a request,
+                                          or the prefix of Prometheus'' API. It may
+                                          hold `${{ }}` expressions. Default: `/`.'
+                                        maxLength: 2048
+                                        type: string
+                                      port:
+                                        description: The number or the name of one
+                                          of the Service's ports.
+                                        x-kubernetes-int-or-string: true
+                                      scheme:
+                                        description: How the API server speaks to
+                                          a Service.
+                                        enum:
+                                        - http
+                                        - https
+                                        type: string
+                                    required:
+                                    - name
+                                    - port
+                                    type: object
+                                  url:
+                                    description: The server's address, without `/api/v1/query`.
+                                      It may hold `${{ }}` expressions.
+                                    maxLength: 2048
+                                    type: string
+                                required:
+                                - query
+                                type: object
+                            required:
+                            - name
+                            - pass
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of prometheus and http
+                              rule: has(self.prometheus) != has(self.http)
+                          maxItems: 10
+                          type: array
+                        cover:
+                          description: CEL over the same variables. Of the targets
+                            that match, the stage takes only enough to have every
+                            value of each expression.
+                          items:
+                            type: string
+                          maxItems: 16
+                          type: array
+                        ignoreRestarts:
+                          description: Containers that keep restarting during the
+                            soak do not fail their target.
+                          type: boolean
                         maxConcurrent:
                           description: 'How many of the stage''s targets may be updating
                             at once: a number, or a percentage of the stage. Default:
@@ -3636,6 +3919,11 @@ spec:
                           maxLength: 63
                           minLength: 1
                           type: string
+                        optional:
+                          description: The stage may match no target. Otherwise such
+                            a stage waits for approval, once there is a last good
+                            revision.
+                          type: boolean
                         soak:
                           description: How long all of the stage's targets must stay
                             ready before the next stage starts.
@@ -4854,6 +5142,42 @@ spec:
                                   maxItems: 64
                                   type: array
                               type: object
+                            forbid:
+                              description: Fail if certain files were fetched or certain
+                                kinds were rendered. Otherwise pass on the previous
+                                step's output.
+                              properties:
+                                kinds:
+                                  description: Kinds that the previous step's output
+                                    must not have.
+                                  items:
+                                    description: A kind, in any version.
+                                    properties:
+                                      group:
+                                        description: 'The API group. Default: the
+                                          core group.'
+                                        type: string
+                                      kind:
+                                        description: The kind, such as `Application`.
+                                        type: string
+                                    required:
+                                    - kind
+                                    type: object
+                                  maxItems: 64
+                                  type: array
+                                message:
+                                  description: What the error says after the name
+                                    of the file or object.
+                                  type: string
+                                paths:
+                                  description: Files and folders that must not be
+                                    among the fetched files. A `*` at the end stands
+                                    for any rest of a path.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  type: array
+                              type: object
                             helmTemplate:
                               description: Render a Helm chart.
                               properties:
@@ -5373,6 +5697,19 @@ spec:
                                         - name
                                         type: object
                                       maxItems: 256
+                                      type: array
+                                  type: object
+                                jsonnet:
+                                  description: If set, the `*.jsonnet` files of a
+                                    folder without a kustomization are evaluated too,
+                                    with the App's values.
+                                  properties:
+                                    libraries:
+                                      description: Folders in which imports are searched.
+                                        A later one wins.
+                                      items:
+                                        type: string
+                                      maxItems: 64
                                       type: array
                                   type: object
                                 patches:
@@ -5969,6 +6306,45 @@ spec:
                         description: 'Whether the App waits for its objects to be
                           ready before it is ready itself. Default: true.'
                         x-kubernetes-preserve-unknown-fields: true
+                      windows:
+                        description: 'When a new revision may begin. A first install,
+                          drift repair, an `Immediate` value, a rollback and a deletion
+                          never wait. Omitted: at any time.'
+                        items:
+                          description: A recurring time in which changes are allowed,
+                            or denied.
+                          properties:
+                            duration:
+                              description: How long the window lasts, on the clock
+                                of its time zone.
+                              type: string
+                            kind:
+                              description: '`Allow` or `Deny`, which wins. If any
+                                `Allow` applies to a cluster, all other times are
+                                closed there.'
+                              type: string
+                            schedule:
+                              description: When the window begins, as the five fields
+                                of cron, such as `0 2 * * SAT`.
+                              minLength: 1
+                              type: string
+                            timeZone:
+                              description: 'An IANA name such as `Europe/Paris`. It
+                                may hold `${{ }}` expressions over `cluster`. Default:
+                                UTC.'
+                              minLength: 1
+                              type: string
+                            when:
+                              description: 'CEL over `cluster`. A missing key means
+                                no match. Omitted: the window applies to every cluster.'
+                              type: string
+                          required:
+                          - duration
+                          - kind
+                          - schedule
+                          type: object
+                        maxItems: 64
+                        type: array
                     required:
                     - fetch
                     type: object
@@ -6054,12 +6430,107 @@ spec:
                   schema never sees them.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              windows:
+                description: 'When a new revision or an uninstall may begin on each
+                  cluster. A first install, drift repair, an `Immediate` value, a
+                  rollback and a deletion never wait. Omitted: at any time.'
+                items:
+                  description: A recurring time in which changes are allowed, or denied.
+                  properties:
+                    duration:
+                      description: How long the window lasts, on the clock of its
+                        time zone.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 30s, 5m or 1h30m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+$')
+                    kind:
+                      description: '`Allow` or `Deny`, which wins. If any `Allow`
+                        applies to a cluster, all other times are closed there.'
+                      enum:
+                      - Allow
+                      - Deny
+                      type: string
+                    schedule:
+                      description: When the window begins, as the five fields of cron,
+                        such as `0 2 * * SAT`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    timeZone:
+                      description: 'An IANA name such as `Europe/Paris`. It may hold
+                        `${{ }}` expressions over `cluster`. Default: UTC.'
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    when:
+                      description: 'CEL over `cluster`. A missing key means no match.
+                        Omitted: the window applies to every cluster.'
+                      type: string
+                  required:
+                  - duration
+                  - kind
+                  - schedule
+                  type: object
+                maxItems: 64
+                type: array
             required:
             - template
             type: object
           status:
             description: Counts over an AppSet's targets.
             properties:
+              checks:
+                description: The checks of the current stage, and those that a target
+                  has failed.
+                items:
+                  description: How one check stands over the targets that it measures.
+                  properties:
+                    cluster:
+                      description: The cluster of the target that stands worst.
+                      type: string
+                    failed:
+                      description: Targets that have failed the check.
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    message:
+                      description: What was measured on that target, or why nothing
+                        was.
+                      type: string
+                    name:
+                      description: The check's name, or `restarts` for containers
+                        that keep restarting.
+                      type: string
+                    namespace:
+                      description: The namespace of that target, if it is known.
+                      type: string
+                    passed:
+                      description: Targets whose last measurement has passed.
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    waiting:
+                      description: 'Targets without a measurement that passes: there
+                        is none yet, no data, an error, or a failure within `failureLimit`.'
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                  required:
+                  - cluster
+                  - failed
+                  - message
+                  - name
+                  - passed
+                  - waiting
+                  type: object
+                type: array
+              closed:
+                description: Targets whose update or uninstall waits for a window.
+                format: uint32
+                minimum: 0
+                type: integer
               conditions:
                 description: '`Ready`, and whichever is true of `Reconciling`, `ReconcileSucceeded`,
                   `ReconcileFailed`, `Deleting` and `DeleteFailed`. An App may add
@@ -6109,6 +6580,11 @@ spec:
                   - type
                   type: object
                 type: array
+              drifted:
+                description: Targets whose App has the condition `Drifted` or `PersistentDrift`.
+                format: uint32
+                minimum: 0
+                type: integer
               failed:
                 default: 0
                 description: Targets that have failed, other than by being unreachable.
@@ -6178,6 +6654,10 @@ spec:
                   - time
                   type: object
                 type: array
+              nextWindow:
+                description: When the first of their windows opens, if that is known.
+                format: date-time
+                type: string
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -6233,12 +6713,13 @@ spec:
                 properties:
                   phase:
                     description: '`Progressing`, `Soaking`, `AwaitingApproval`, `Paused`,
-                      `RolledBack`, `Pinned` or `Complete`.'
+                      `RollingBack`, `RolledBack`, `Pinned` or `Complete`.'
                     enum:
                     - Progressing
                     - Soaking
                     - AwaitingApproval
                     - Paused
+                    - RollingBack
                     - RolledBack
                     - Pinned
                     - Complete
@@ -6264,6 +6745,15 @@ spec:
                 items:
                   description: Counts over the targets of one stage of a rollout.
                   properties:
+                    closed:
+                      description: Targets whose update waits for a window.
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    cover:
+                      description: For a stage with `cover`, how many of the matching
+                        targets its own targets stand for.
+                      type: string
                     failed:
                       description: Targets that have failed, other than by being unreachable.
                       format: uint32

@@ -1161,6 +1161,35 @@ spec:
                           maxItems: 64
                           type: array
                       type: object
+                    forbid:
+                      description: "Fail if certain files were fetched or certain kinds were rendered. Otherwise pass on the previous step's output."
+                      properties:
+                        kinds:
+                          description: "Kinds that the previous step's output must not have."
+                          items:
+                            description: "A kind, in any version."
+                            properties:
+                              group:
+                                description: "The API group. Default: the core group."
+                                type: string
+                              kind:
+                                description: "The kind, such as `Application`."
+                                type: string
+                            required:
+                            - kind
+                            type: object
+                          maxItems: 64
+                          type: array
+                        message:
+                          description: What the error says after the name of the file or object.
+                          type: string
+                        paths:
+                          description: "Files and folders that must not be among the fetched files. A `*` at the end stands for any rest of a path."
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      type: object
                     helmTemplate:
                       description: Render a Helm chart.
                       properties:
@@ -1629,6 +1658,16 @@ spec:
                               maxItems: 256
                               type: array
                           type: object
+                        jsonnet:
+                          description: "If set, the `*.jsonnet` files of a folder without a kustomization are evaluated too, with the App's values."
+                          properties:
+                            libraries:
+                              description: Folders in which imports are searched. A later one wins.
+                              items:
+                                type: string
+                              maxItems: 64
+                              type: array
+                          type: object
                         patches:
                           description: Patches to apply to the result.
                           items:
@@ -2076,8 +2115,8 @@ spec:
                       type: object
                   type: object
                   x-kubernetes-validations:
-                  - message: "a step names exactly one of expand, ytt, helmTemplate, kustomize, cue, jsonnet, kbld, container, docker, sops and vault"
-                    rule: "[has(self.expand), has(self.ytt), has(self.helmTemplate), has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld), has(self.container), has(self.docker), has(self.sops), has(self.vault)].exists_one(x, x)"
+                  - message: "a step names exactly one of expand, ytt, helmTemplate, kustomize, cue, jsonnet, kbld, container, docker, sops, vault and forbid"
+                    rule: "[has(self.expand), has(self.ytt), has(self.helmTemplate), has(self.kustomize), has(self.cue), has(self.jsonnet), has(self.kbld), has(self.container), has(self.docker), has(self.sops), has(self.vault), has(self.forbid)].exists_one(x, x)"
                 maxItems: 16
                 type: array
               timeout:
@@ -2204,6 +2243,44 @@ spec:
               wait:
                 description: "Whether the App waits for its objects to be ready before it is ready itself. Default: true."
                 type: boolean
+              windows:
+                description: "When a new revision may begin. A first install, drift repair, an `Immediate` value, a rollback and a deletion never wait. Omitted: at any time."
+                items:
+                  description: "A recurring time in which changes are allowed, or denied."
+                  properties:
+                    duration:
+                      description: "How long the window lasts, on the clock of its time zone."
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: "must be a duration such as 30s, 5m or 1h30m"
+                        rule: "self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h))+$')"
+                    kind:
+                      description: "`Allow` or `Deny`, which wins. If any `Allow` applies to a cluster, all other times are closed there."
+                      enum:
+                      - Allow
+                      - Deny
+                      type: string
+                    schedule:
+                      description: "When the window begins, as the five fields of cron, such as `0 2 * * SAT`."
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    timeZone:
+                      description: "An IANA name such as `Europe/Paris`. It may hold `${{ }}` expressions over `cluster`. Default: UTC."
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    when:
+                      description: "CEL over `cluster`. A missing key means no match. Omitted: the window applies to every cluster."
+                      type: string
+                  required:
+                  - duration
+                  - kind
+                  - schedule
+                  type: object
+                maxItems: 64
+                type: array
             required:
             - fetch
             type: object
@@ -2360,6 +2437,10 @@ spec:
                 items:
                   type: string
                 type: array
+              nextWindow:
+                description: "While a change waits for a window, when the next one opens, if that is known."
+                format: date-time
+                type: string
               objectsDigest:
                 description: "A digest of the names of the App's objects. Two Apps with the same digest deploy the same objects."
                 type: string
@@ -2391,6 +2472,11 @@ spec:
                 type: object
               revision:
                 description: "The number of the revision that is deployed, or being deployed."
+                format: uint32
+                minimum: 0.0
+                type: integer
+              setRevision:
+                description: "Under an AppSet's `rollout` or `rollback.to`, the revision of the AppSet that the target has, or has a part of."
                 format: uint32
                 minimum: 0.0
                 type: integer
@@ -2426,6 +2512,9 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              unpinnedImages:
+                description: "The images of `kbld` steps that a generated App waits for its AppSet to pin. They are encrypted, because a reference may hold a secret value."
+                type: string
               usefulErrorMessage:
                 description: "The current error, if there is one. A set's error is cut to 1,500 characters."
                 type: string
