@@ -120,7 +120,7 @@ fn an_app_that_names_the_release_of_another_app_runs_no_hook_and_only_claims_its
         assert_eq!((written_until_conflict(&t, "mistaken", seen), owners()), (claimed.clone(), 2));
 
         // The corrected App is still to be installed, and gives up its claims.
-        let mut own = spec("{}", "{}");
+        let mut own = spec("value: ours", "{}");
         own["fetch"][0]["inline"]["paths"]["templates/all.yaml"] =
             format!("{:#}", config_map("own", "{{ .Release.IsInstall }}")).into();
         t.app("mistaken", own);

@@ -127,7 +127,7 @@ fn a_watch_follows_the_files_and_the_sources_and_outlives_a_mistake() {
 #[test]
 fn a_chart_that_has_lost_its_record_is_upgraded_as_diff_predicts() {
     let t = Test::prepare();
-    let (local, on_hub) = (User::with(&t, "person", &t.target.kubeconfig(USER)), User::of(&t));
+    let (local, on_hub) = (User::with(&t, "local", &t.target.kubeconfig(USER)), User::of(&t));
     let manifests = r#"
         {apiVersion: v1, kind: ConfigMap, metadata: {name: main}, data: {value: "{{ .Release.IsUpgrade }}"}}
         ---
