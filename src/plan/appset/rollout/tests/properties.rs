@@ -291,6 +291,7 @@ fn no_history_has_too_many_at_risk_or_opens_a_stage_early_and_each_can_end_well(
         simulation.seen.iter().for_each(|what| *seen.entry(*what).or_default() += 1);
 
         simulation.state.history.push(String::new(), String::new(), simulation.now);
+        simulation.bad.clear();
         simulation.nodes.iter_mut().for_each(|node| (node.outage, node.is_closed) = (None, false));
         for _ in 0..3 * simulation.nodes.len() + 20 {
             simulation.reconcile();
