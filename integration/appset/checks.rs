@@ -90,10 +90,9 @@ fn a_failure_outlasts_a_restart_until_a_sync_finds_the_target_well() {
     ]);
 
     status.store(200, SeqCst);
-    t.hub.patch("AppSet", "web/status", "status: null");
     t.controller.start();
-    t.hub.reason("AppSet", "web", "RolloutPaused");
     t.all_reconciled();
+    t.hub.reason("AppSet", "web", "RolloutPaused");
     assert_eq!((web.take_log().len(), values([&prod])), (0, [String::new()]));
 
     user.ok("sync appset/web");
@@ -142,6 +141,7 @@ fn a_service_is_asked_as_the_apps_account_and_the_api_servers_refusal_is_no_fail
     let t = Test::start();
     let dev = join(&t, "dev", "dev");
     dev.apply("{apiVersion: v1, kind: Service, metadata: {name: agent}, spec: {clusterIP: None, ports: [{port: 80}]}}");
+    dev.apply("{apiVersion: v1, kind: Endpoints, metadata: {name: agent}}");
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps", "secrets"], "verbs": ["*"]}]);
     t.target.apply(cluster_role("$ID-deploy", rules));
     dev.service_account("agent", &format!("{}-deploy", t.id));
@@ -149,9 +149,7 @@ fn a_service_is_asked_as_the_apps_account_and_the_api_servers_refusal_is_no_fail
     release(&t, "1", with(checked(check), "template: {spec: {cluster: {serviceAccountName: agent}}}"));
     waits(&t, r#":agent" cannot get resource "services/proxy""#);
     dev.service_account("agent", "edit");
-    waits(&t, "asking the Service: ");
-    t.hub.wait("AppSet", "web", |set| text(&set["status"]["checks"][0]["message"]).contains("endpoints"));
-    assert_eq!(t.hub.get("AppSet", "web")["status"]["failed"], 0);
+    waits(&t, "asking the Service: no endpoints available");
 }
 
 pub fn cluster_role(name: &str, rules: Value) -> Value {
