@@ -113,7 +113,7 @@ fn goes_back_to_the_stored_revision_and_forward_again(rules: &str) {
     let traffic = || (repo.checks() + repo.fetches(), t.target.writes().len());
     let before = traffic();
     t.controller.start();
-    user.ok("sync appset/web");
+    user.run("sync appset/web").exits(3).has(&["It is pinned"]);
     assert_eq!((traffic(), password()), (before, first));
 
     user.ok("rollback appset/web --unpin");

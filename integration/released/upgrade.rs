@@ -88,6 +88,9 @@ fn the_current_build_goes_on_from_what_2085e08_has_stored() {
         target.holds("web", "1");
         copies::holds(target, "two");
     }
+    t.hub.ready("AppSet", "web");
+    let deployed = t.hub.list("App", "hubcap.dev/appset=web").into_iter().map(|app| app["status"]["revision"].clone());
+    assert_eq!(Vec::from_iter(deployed), [1, 1], "the AppSet's targets go back to what they store");
 
     let sets = [("AppSet", "web"), ("AppSet", "agent"), (copies::SET, copies::NAME)];
     sets.iter().for_each(|(kind, name)| drop(t.hub.patch(kind, name, "spec: {removal: {limit: 100}}")));
