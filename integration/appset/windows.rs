@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::sets::*;
 use crate::cli::user::User;
+use crate::deploy::objects::annotated;
 use crate::harness::{GitRepo, Kube, Test, condition, config_map, eventually, text};
 
 /// A window that closes the clusters for which `when` holds, from now until `end`.
@@ -77,6 +78,43 @@ fn an_app_holds_a_new_revision_until_its_window_opens_and_holds_nothing_else() {
     t.reason("web", "WindowClosed");
     t.uninstall("web");
     assert_eq!(values([&t.target]), [""]);
+}
+
+#[test]
+fn a_deploy_that_has_begun_finishes_or_rolls_back_and_a_move_keeps_its_old_location() {
+    let t = Test::start();
+    let deploy = |value: &str, spec: Value| {
+        let ready = "self.metadata.name == 'late' || self.data.value == '1' || self.data.finished == self.data.value";
+        let check =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "ready": ready, "failed": "self.data.finished == 'badly'"});
+        let late = annotated(config_map("late", value), "argocd.argoproj.io/sync-wave", "1");
+        let spec = with(json!({"healthChecks": [check], "rollback": {"onFailure": true}}), spec);
+        t.deploy_with("web", [config_map("web", value), late], spec);
+    };
+    let begin_and_close = |value: &str| {
+        deploy(value, json!({}));
+        t.target.holds("web", value);
+        deploy(value, closed("true"));
+        t.hub.reconciled("App", "web");
+    };
+    deploy("1", json!({}));
+    t.ready("web");
+
+    begin_and_close("2");
+    t.target.patch("ConfigMap", "web", "data: {finished: badly}");
+    t.target.holds("web", "1");
+    t.target.patch("ConfigMap", "web", "data: {finished: null}");
+    begin_and_close("3");
+    finish(&t.target, "3");
+    t.target.holds("late", "3");
+    t.ready("web");
+
+    let moved = t.target.create_namespace("$ID-moved");
+    deploy("1", with(closed("true"), "cluster: {namespace: $ID-moved}"));
+    assert!(t.reason("web", "WindowClosed").contains("the uninstall from its old location"));
+    assert_eq!(values([&t.target, &moved]), ["3", "1"]);
+    deploy("1", yaml("cluster: {namespace: $ID-moved}"));
+    t.target.gone("ConfigMap", "web");
 }
 
 #[test]
@@ -166,7 +204,7 @@ fn a_target_that_returns_after_its_window_keeps_its_revision_and_gets_its_creden
     let t = Test::start();
     let (shop, proxy) = join_through_proxy(&t, "shop", "prod");
     let deploy = |value: &str, windows: Value| {
-        let spec = format!("{{rollout: {{}}, template: {{spec: {{valuesFrom: [{TOKEN}]}}}}}}");
+        let spec = format!("{{rollout: {{maxFailures: 0}}, template: {{spec: {{valuesFrom: [{TOKEN}]}}}}}}");
         let map = config_map("web", &(value.to_owned() + " ${{ values.token }}"));
         t.app_set("web", map, with(with(yaml(FLEET), spec), windows));
     };

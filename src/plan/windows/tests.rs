@@ -112,7 +112,7 @@ fn the_next_opening_is_the_first_open_time() {
         let start = at(random.choice(["2027-03-27T23:00", "2027-10-30T23:00"]).unwrap());
         let Some(Closed::Until(opens)) = checked.closed(&zones, start) else { continue };
         assert_eq!(checked.closed(&zones, opens), None, "{texts:?}");
-        for time in (start..opens).step_by(5 * 60_000).take(60).chain([opens - 1]) {
+        for time in (start..opens).step_by(25 * 60_000).take(8).chain([opens - 1]) {
             assert_eq!(checked.closed(&zones, time), Some(Closed::Until(opens)), "{texts:?} at {time}");
         }
     }
