@@ -76,7 +76,7 @@ fn an_object_is_deleted_only_if_no_rule_keeps_it_and_only_needed_lookups_are_mad
         ("needed delete-data", "Delete [Data, Contents]"),
         ("needed delete-data keep", r#"KeepData("needed") []"#),
         ("keep delete-data", r#"Orphan("it is marked never to be deleted") []"#),
-        ("confirm", r#"hubcap.dev/prune: enabled gives") []"#),
+        ("confirm", r#"ask for a confirmation") []"#),
         ("confirm delete-data", "Delete [Data, Contents]"),
         ("hook", r#"only its delete policy removes") [Data]"#),
         ("hook uninstall", r#"only its delete policy removes") [Data]"#),
