@@ -187,8 +187,10 @@ fn remove(
     for StaleApp { app, reason, request, .. } in &mut stale {
         *reason = match *reason {
             StaleReason::Deselected if request.is_none() && is_unmatched(app) => StaleReason::NeverMatchedHere,
-            // Status shows one token, and approving the stage may be what unblocks this App.
-            StaleReason::Blocked if matches!(phase, RolloutState::AwaitingApproval(..)) => StaleReason::Shared,
+            // Status shows one token, and approving the rollout may be what unblocks this App.
+            StaleReason::Blocked if matches!(phase, RolloutState::AwaitingApproval(..) | RolloutState::Lost(..)) => {
+                StaleReason::Shared
+            }
             reason => reason,
         };
     }

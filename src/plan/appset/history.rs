@@ -204,10 +204,13 @@ impl AppSetState {
             (None, Some(newest), _) => (newest.number, Mode::Newest),
         };
         if self.progress.revision != number {
-            self.progress = RolloutProgress::start(number, self.progress.attempt + 1);
+            self.progress = self.progress.next(number);
             // Siblings tell the newer render by this time, so it must rise even where the clock does not.
             let since = history.entries.iter().map(|entry| entry.since + 1).fold(now, i64::max);
             history.entry_mut(number).into_iter().for_each(|entry| entry.since = since);
+        }
+        if history.good == Some(number) {
+            self.progress.forget_lost();
         }
         Ok(Some((number, mode)))
     }

@@ -6,7 +6,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::checks;
 use super::counts::{TargetCounts, TargetState};
-use super::rollout::RolloutState;
+use super::rollout::{CurrentRevision, RolloutState};
 use super::spread::Spread;
 use super::stale_apps::{StaleApp, StaleApps};
 use super::{Decision, Mode, cover, failure_pattern, observed::Observed, targets::TargetRow, targets::is_written_from};
@@ -192,7 +192,9 @@ fn describe_lost(decision: &Decision) -> Option<(String, Time)> {
     let clusters = BTreeSet::from_iter(rows.iter().map(|row| row.cluster.name()));
     let clusters = truncate_middle(&Vec::from_iter(clusters).join(", "), 200);
     let subject = if rows.len() == 1 { "1 target".into() } else { format!("{} targets", rows.len()) };
-    let text = format!("{subject} stopped answering after getting the revision ({clusters})");
+    let has_wanted = rows.iter().all(|row| row.rollout.has == CurrentRevision::Wanted);
+    let revision = if has_wanted { "the revision" } else { "this or an earlier revision" };
+    let text = format!("{subject} stopped answering after getting {revision} ({clusters})");
     Some((text, time(deadlines.into_iter().max()?)))
 }
 

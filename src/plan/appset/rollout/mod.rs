@@ -132,7 +132,7 @@ impl Rules {
             let is_unproven = phase != RolloutState::Complete
                 && !progress.has_passed(&self.stages[target.stage].name)
                 && (progress.waits_for(target, inputs.now) || target.is_checked(Verdict::Pending));
-            let is_at_risk = (is_update || is_unproven) && target.has == CurrentRevision::Wanted && is_affected;
+            let is_at_risk = ((is_update && target.has == CurrentRevision::Wanted) || is_unproven) && is_affected;
             *to_wanted += usize::from(is_at_risk);
             *to_good += usize::from(is_update && target.has == CurrentRevision::Good);
         }
@@ -182,7 +182,7 @@ impl Rules {
             }
             progress.passed.insert(stage.name.clone());
         }
-        progress.lost.clear();
+        progress.forget_lost();
         RolloutState::Complete
     }
 

@@ -18,7 +18,7 @@ pub struct RolloutProgress {
     pub(super) approved: BTreeSet<String>,
     /// The targets that have failed and not been ready since. A target stays here while its cluster is unreachable.
     pub(super) failed: BTreeSet<u64>,
-    /// The targets that stopped answering after they were given the revision, and from when each counts as a failure.
+    /// The targets that stopped answering with a revision that is not good, and from when each counts as a failure.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) lost: BTreeMap<u64, i64>,
     /// The lost targets that an approval has let the rollout go past.
@@ -33,6 +33,16 @@ pub struct RolloutProgress {
 impl RolloutProgress {
     pub fn start(revision: u32, attempt: u64) -> Self {
         Self { revision, attempt, ..Self::default() }
+    }
+
+    /// The rollout of `revision`. Its lost targets are those of this one, or each commit would cut off some more.
+    pub fn next(&self, revision: u32) -> Self {
+        Self { lost: self.lost.clone(), ..Self::start(revision, self.attempt + 1) }
+    }
+
+    /// For a good revision, which no loss holds back.
+    pub fn forget_lost(&mut self) {
+        self.lost.clear();
     }
 
     pub fn has_passed(&self, stage: &str) -> bool {
@@ -72,10 +82,14 @@ impl RolloutProgress {
                 TargetHealth::Ready => target.is_checked(Verdict::Failed),
                 _ => self.failed.contains(&target.id),
             };
+            // A revert to the good App ends a loss, as a rollback does.
+            let was_lost_with_earlier = target.has == CurrentRevision::NewerThanGood
+                && !target.unaffected
+                && (self.lost.contains_key(&target.id) || self.skipped.contains(&target.id));
             match (target.contact, self.lost_deadline(target)) {
                 _ if has_failed => drop(failed.insert(target.id)),
                 // A target is given a revision only while it answers, so one that lacks it was down before.
-                _ if target.has != CurrentRevision::Wanted => {}
+                _ if target.has != CurrentRevision::Wanted && !was_lost_with_earlier => {}
                 (Contact::Fine, _) => {}
                 _ if self.skipped.contains(&target.id) => drop(skipped.insert(target.id)),
                 (_, Some(deadline)) => drop(lost.insert(target.id, deadline)),

@@ -103,6 +103,24 @@ fn a_lost_target_keeps_its_place_and_then_pauses_the_rollout_until_it_returns_go
 }
 
 #[test]
+fn a_lost_target_holds_back_the_next_revision_too_unless_that_is_a_revert() {
+    let rules = rules(json!({"stages": [{"name": "a", "maxConcurrent": 1}]}));
+    let (next, mut earlier) = (target(0, Good, Ready), RolloutProgress::default());
+    step(&rules, &mut earlier, &[silent(0, Wanted), next], (0, None));
+    let (lost, mut progress) = (silent(0, NewerThanGood), earlier.next(3));
+    assert_eq!(step(&rules, &mut progress, &[lost, next], (1, None)), (RolloutState::Progressing(0), vec![]));
+    let (RolloutState::Lost(0, token), _) = step(&rules, &mut progress, &[lost, next], (MINUTE, None)) else {
+        panic!("{progress:?}")
+    };
+    assert_eq!(step(&rules, &mut progress, &[lost, next], (MINUTE, Some(&token))).1, [1]);
+    assert_eq!(step(&rules, &mut progress.next(4), &[lost, next], (MINUTE, None)).1, [1]);
+
+    for ended in [RolloutTarget { unaffected: true, ..lost }, silent(0, OlderThanGood)] {
+        assert_eq!(step(&rules, &mut earlier.next(3), &[ended, next], (MINUTE, None)).1, [1], "{ended:?}");
+    }
+}
+
+#[test]
 fn a_lost_target_counts_with_the_failures_and_only_until_its_stage_has_passed() {
     let rules = rules(json!({"stages": [{"name": "a"}], "maxFailures": 1}));
     let (lost, ready, later) = (silent(0, Wanted), target(0, Wanted, Ready), target(1, Good, Ready));

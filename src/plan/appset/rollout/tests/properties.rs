@@ -29,7 +29,7 @@ struct Node {
     outage: Option<TargetHealth>,
     is_closed: bool,
     checks: Verdict,
-    /// The rollout in which it was lost, since when, and whether that has been approved past.
+    /// The last rollout in which it was lost, since when, and whether that has been approved past.
     lost: Option<(u64, i64, bool)>,
 }
 
@@ -137,11 +137,14 @@ impl Simulation {
 
     /// Notes which targets are lost, by the rule as the guide states it.
     fn note_losses(&mut self, wanted: u32) {
-        let progress = &self.state.progress;
+        let (progress, good) = (&self.state.progress, self.state.history.good);
         for node in &mut self.nodes {
-            let has_wanted = node.app.is_some_and(|(number, _)| number == wanted);
-            node.lost.take_if(|(attempt, ..)| *attempt != progress.attempt || node.outage.is_none() || !has_wanted);
-            if has_wanted
+            let has = node.app.map(|(number, _)| number);
+            let has_ended = node.outage.is_none() || has <= good || good == Some(wanted);
+            node.lost.take_if(|(attempt, _, is_approved)| has_ended || (*is_approved && *attempt != progress.attempt));
+            node.lost.iter_mut().for_each(|(attempt, ..)| *attempt = progress.attempt);
+            if has == Some(wanted)
+                && !node.has_failed(wanted)
                 && node.outage == Some(Unavailable)
                 && !progress.has_passed(&self.rules.stages[node.stage].name)
             {
@@ -225,9 +228,7 @@ impl Simulation {
         let lost_for = |node: &Node| node.lost.filter(|lost| !lost.2).map(|(_, since, _)| self.now - since);
         let is_open = !progress.has_passed(&rules.name);
         let is_at_risk = |node: &&Node| match node.outage {
-            Some(Unavailable) => {
-                is_open && lost_for(node).is_some_and(|time| time < TIMEOUT) && !node.has_failed(wanted)
-            }
+            Some(Unavailable) => is_open && lost_for(node).is_some_and(|time| time < TIMEOUT),
             _ if node.app == Some((wanted, Ready)) => is_open && node.checks == Verdict::Pending,
             _ => node.app == Some((wanted, Progressing)),
         };
