@@ -58,6 +58,32 @@ fn a_cluster_that_lacks_its_dependency_holds_up_no_rollout() {
 }
 
 #[test]
+fn upgrades_that_wait_for_a_dependency_stay_within_max_concurrent() {
+    let t = Test::start();
+    t.register("eu", &t.target, "env: prod");
+    t.register("us", &t.other, "env: prod");
+    let health = json!({"apiVersion": "v1", "kind": "ConfigMap", "ready": "self.data.value == 'up'"});
+    let cni = |value: &str| {
+        let spec = with(yaml(FLEET), json!({"template": {"spec": {"healthChecks": [health]}}}));
+        t.app_set("cni", config_map("cni", value), spec);
+    };
+    let spec = "{dependsOn: [{name: cni}], rollout: {stages: [{name: all, maxConcurrent: 1}]}}";
+    cni("up");
+    release(&t, "1", spec);
+    t.hub.ready("AppSet", "web");
+
+    cni("upgrading");
+    t.hub.wait("AppSet", "cni", |set| set["status"]["ready"] == 0 && set["status"]["updated"] == 2);
+    release(&t, "slow", spec);
+    says(&t, "AppSet", "web", "1 waiting for a dependency");
+    cni("up");
+    t.target.holds("web", "slow");
+    t.hub.ready("AppSet", "cni");
+    let apps = t.hub.list("App", "");
+    assert_eq!(apps.iter().filter(|app| app["spec"]["values"]["v"] == "slow").count(), 1);
+}
+
+#[test]
 fn a_cycle_is_named_and_blocks_no_deletion() {
     let t = Test::start();
     t.register("eu", &t.target, "env: prod");

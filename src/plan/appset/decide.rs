@@ -118,8 +118,11 @@ pub fn decide<'a>(observed: &'a Observed, memory: &mut Memory, now: i64) -> Deci
     let soak_until = if let RolloutState::Soaking(_, until) = phase { Some(until) } else { None };
     let lost_until = earliest(state.progress.next_deadline(now), removed_at);
     let opens_at = windows.requeue_at(&rows, &stale.apps);
-    let requeue_at =
-        [opens_at, soak_until, measure_at, lost_until, stale.requeue_at, recorded_at].into_iter().flatten().min();
+    let blocked_until = rows.iter().filter_map(|row| row.rollout.blocked_until).filter(|until| *until > now).min();
+    let requeue_at = [opens_at, soak_until, blocked_until, measure_at, lost_until, stale.requeue_at, recorded_at]
+        .into_iter()
+        .flatten()
+        .min();
     Decision { state, recreate, placeholders, rows, phase, checks, stale, crds, windows, requeue_at }
 }
 

@@ -218,6 +218,9 @@ impl Observed {
             can_have_good: good.is_some(),
             unaffected: wanted.as_ref().zip(good.as_ref()).is_some_and(|(wanted, good)| wanted.1 == good.1),
             newcomer: member.map_or(good.is_some(), |it| it.newcomer && !app.is_some_and(|app| app.was_healthy())),
+            blocked_until: app
+                .filter(|_| (has, health) == (CurrentRevision::Wanted, TargetHealth::Idle))
+                .and_then(|app| blocked_until(app)),
             ..Default::default()
         };
         let (cluster, updated) = (&cluster.facts, applied && is_current);
@@ -295,13 +298,22 @@ fn health(state: &TargetState, app: Option<&Arc<StoredApp>>) -> TargetHealth {
 /// A cluster that rejects the credentials is silent too, since the revision may have taken them away.
 fn contact(cluster: &ObservedCluster, app: Option<&Arc<StoredApp>>) -> Contact {
     let is_cut_off = || app.is_some_and(|it| health(&TargetState::of(it), app) == TargetHealth::Unavailable);
-    let timeout = || app.and_then(|app| app.spec.as_deref().ok()).map_or(AppSpec::DEFAULT_TIMEOUT, AppSpec::timeout);
     match cluster.reachable {
         _ if cluster.phase == ClusterPhase::Deleting => Contact::Fine,
         Ok(false) => Contact::Unknown,
         Ok(true) if !is_cut_off() => Contact::Fine,
-        _ => Contact::Silent(timeout().as_millis() as i64),
+        _ => Contact::Silent(timeout(app.map(|app| &**app))),
     }
+}
+
+/// If such Apps made room for the next, a whole stage would deploy at once when their dependency becomes ready.
+fn blocked_until(app: &StoredApp) -> Option<i64> {
+    let ready = app.ready_condition().filter(|_| app.has_reason(Reason::DependencyNotReady) && app.was_healthy())?;
+    Some(ready.last_transition_time.0.as_millisecond().saturating_add(timeout(Some(app))))
+}
+
+fn timeout(app: Option<&StoredApp>) -> i64 {
+    app.and_then(|app| app.spec.as_deref().ok()).map_or(AppSpec::DEFAULT_TIMEOUT, AppSpec::timeout).as_millis() as i64
 }
 
 /// Why a target has no App. An expression may fail only because the cluster has not answered yet.

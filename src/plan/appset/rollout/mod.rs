@@ -124,7 +124,7 @@ impl Rules {
         // For each stage: its size, and how many are on their way to the wanted and to the good revision.
         let mut counts = vec![[0; 3]; self.stages.len()];
         for target in targets {
-            let is_update = target.is_progressing()
+            let is_update = (target.is_progressing() || target.blocked_until > Some(inputs.now))
                 && !(target.newcomer && (target.unaffected || target.has == CurrentRevision::Good));
             let [size, to_wanted, to_good] = &mut counts[target.stage];
             *size += 1;

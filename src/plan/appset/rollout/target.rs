@@ -78,6 +78,8 @@ pub struct RolloutTarget {
     pub newcomer: bool,
     /// The target's maintenance window is closed.
     pub is_closed: bool,
+    /// For an upgrade that waits for a dependency, until when it keeps its place among those that `maxConcurrent` allows.
+    pub blocked_until: Option<i64>,
     /// Counts only while the target is ready at the wanted revision.
     pub checks: Verdict,
 }

@@ -138,6 +138,15 @@ fn a_lost_target_counts_with_the_failures_and_only_until_its_stage_has_passed() 
 }
 
 #[test]
+fn an_upgrade_that_waits_for_a_dependency_keeps_its_place_until_its_timeout() {
+    let rules = rules(json!({"stages": [{"name": "a", "maxConcurrent": 1}]}));
+    let targets = [RolloutTarget { blocked_until: Some(MINUTE), ..target(0, Wanted, Idle) }, target(0, Good, Ready)];
+    for (now, given) in [(MINUTE - 1, vec![]), (MINUTE, vec![1])] {
+        assert_eq!(step(&rules, &mut RolloutProgress::default(), &targets, (now, None)).1, given);
+    }
+}
+
+#[test]
 fn a_stage_that_matches_no_target_waits_for_approval_if_it_guards_any() {
     let (plain, optional) = (json!({"name": "a"}), json!({"name": "a", "optional": true}));
     let (later, untouched) = (target(1, Good, Ready), RolloutTarget { unaffected: true, ..target(0, Wanted, Ready) });
