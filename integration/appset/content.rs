@@ -205,3 +205,40 @@ fn a_rollout_pins_kblds_images_and_a_tag_that_moves_goes_through_the_stages() {
     t.hub.patch("AppSet", "web", json!({"spec": {"template": {"spec": {"fetch": [{"inline": {"paths": missing}}]}}}}));
     rollout(&t, "{revision: 4, phase: Paused}");
 }
+
+#[test]
+fn an_app_from_before_the_rollout_keeps_its_images_until_a_revision_changes_it() {
+    let (t, registry) = (Test::start(), Registry::start());
+    let push = |content: &str| registry.push("agent:stable", &[&[("file", content)]]);
+    let rotate = |token: &str| t.hub.apply(secret("token", json!({"values.yml": format!("token: {token}")})));
+    let (prod, first) = (join(&t, "prod", "prod"), push("1"));
+    let runs = |value: &str, digest: &str| {
+        let image = prod.holds("web", value)["data"]["image"].take();
+        assert!(text(&image).ends_with(digest), "{image} with {value}");
+    };
+    let image = json!({"data": {"image": registry.at("agent:stable")}});
+    let map = with(config_map("web", "${{ values.v }} ${{ values.token }}"), image);
+    let unstaged = json!({"template": {"spec": {
+        "fetch": [{"inline": {"paths": {"web.yml": map.to_string()}}}],
+        "valuesFrom": [{"secretRef": {"name": "token"}, "rollout": "Immediate"}],
+        "template": [{"expand": {}}, {"kbld": {}}],
+    }}});
+    let staged = with(unstaged.clone(), "rollout: {stages: [{name: all}]}");
+    rotate("a");
+    release(&t, "one", &unstaged);
+    t.hub.wait("AppSet", "web", |set| set["status"]["history"][0]["outcome"] == "Healthy");
+    release(&t, "one", &staged);
+    t.hub.wait("App", name(&app_for(&t, "prod")), |app| app["status"]["setRevision"] == 1);
+
+    let second = push("2");
+    rotate("b");
+    runs("one b", &first);
+    release(&t, "two", &staged);
+    runs("two b", &second);
+
+    // With another token, the rollback cannot use the stored objects.
+    rotate("c");
+    runs("two c", &second);
+    t.hub.patch("AppSet", "web", "spec: {rollback: {to: 1}}");
+    runs("one c", &first);
+}

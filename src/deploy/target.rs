@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
+use super::record::storage;
 use super::{CrdWrites, Holder, Op, Owner, Revision, SealingKey};
 use crate::model::{ObjectKey, ObjectRef};
 pub use crate::plan::app::RemovalDecision;
@@ -44,6 +45,17 @@ impl DeployTarget {
     /// Which of its owner's Apps this is. Empty for an App without an AppSet.
     pub(super) fn member(&self) -> String {
         if self.owner.is_set() { member(&self.namespace, &self.slot) } else { String::new() }
+    }
+
+    /// The values that the objects of a stored revision have for the annotation `key`.
+    pub async fn stored_annotations(&self, number: u32, parts: u32, key: &'static str) -> Result<Vec<String>> {
+        let Some(revision) = storage::load_revision(self, number, parts).await? else { return Ok(Vec::new()) };
+        let memory = revision.summaries.iter().map(|summary| summary.memory).max().unwrap_or_default();
+        let read = move || {
+            let objects = (0..revision.summaries.len()).map(|index| revision.object(index));
+            objects.filter_map(|object| Some(object["metadata"]["annotations"][key].as_str()?.to_owned())).collect()
+        };
+        self.with_object(memory, storage::compute(read)).await
     }
 
     /// Runs `work` on an object that takes `memory`, once there is room for it as read, as sent and as answered.

@@ -135,14 +135,24 @@ async fn attempt(
     if !is_known && stored.is_none() {
         let release = Box::pin(ChartRelease::find(request, &inputs)).await?;
         release.iter().for_each(|release| plan.set_release(release.view));
+        // These digests are not among the inputs, or the App would be rendered again for them.
+        let unpinned = match search {
+            Some(search) => Box::pin(search.unpinned_images()).await?,
+            None => Default::default(),
+        };
+        if !unpinned.is_empty() {
+            plan.pin_images(&unpinned);
+        }
         let bytes = plan.input_size() * TREE_FACTOR;
         let render = async {
             let output = METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
             check(env, request, (output, helm), release.clone()).await
         };
         let checked = admission::render(bytes, Box::pin(render)).await?;
+        let keeps_images = !unpinned.is_empty() && checked.images.keys().all(|tag| unpinned.contains_key(tag));
         // Pins that are too many count too. Dropping them after the deploy would render and run the hooks again.
-        if env.reference_versions.is_some() && request.has_pinned_inputs() && !checked.images.keys().eq(images.keys()) {
+        let has_its_pins = keeps_images || checked.images.keys().eq(images.keys());
+        if env.reference_versions.is_some() && request.has_pinned_inputs() && !has_its_pins {
             details.unpinned_images = Some(image_report::seal(&checked.images, &request.app.meta, env.key));
             return Err(Failure::new(Reason::Progressing, "waiting for its AppSet to pin its images"));
         }
@@ -151,7 +161,9 @@ async fn attempt(
         {
             return Ok(ControlFlow::Continue(namespace));
         }
-        resolved = Some(checked.images.into_iter().map(|(tag, image)| (tag, image.digest)).collect());
+        if !keeps_images {
+            resolved = Some(checked.images.into_iter().map(|(tag, image)| (tag, image.digest)).collect());
+        }
         details.manifests = checked.manifests;
         revision = Some(Arc::new(checked.revision?));
     }

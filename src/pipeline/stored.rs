@@ -1,18 +1,22 @@
 //! Finds the stored revision that a generated App deploys in place of a render, as in a rollback of its AppSet.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Environment, RenderDetails, RenderRequest};
 use crate::api::{Member, Outcome};
-use crate::deploy::{Origin, RenderResult, SetRender, StoredRevisions};
+use crate::deploy::{DeployTarget, Origin, RenderResult, SetRender, StoredRevisions};
 use crate::error::{Failure, Result};
 use crate::plan::{Cluster, appset::referenced_data};
+use crate::template::{KBLD_ANNOTATION, kbld_pins};
 use crate::util::{Digest, Hasher};
 use crate::{fetch::Fetched, model::StoredAppSet};
 
 /// What the target of a generated App stores, and what its AppSet may go back to.
 pub struct SetFacts {
+    target: DeployTarget,
     stored: StoredRevisions,
     /// For [`SetRender::kept`].
     kept: Option<Vec<u32>>,
@@ -21,13 +25,13 @@ pub struct SetFacts {
 }
 
 impl SetFacts {
-    pub fn new(stored: StoredRevisions, set: Option<&StoredAppSet>) -> Self {
+    pub fn new(target: DeployTarget, stored: StoredRevisions, set: Option<&StoredAppSet>) -> Self {
         let history = set.map_or(&[][..], |set| &set.status.history);
         let good = history.iter().rfind(|entry| entry.outcome == Outcome::Healthy).map_or(0, |entry| entry.number);
         // A restored AppSet has no status at first.
         let keeps_none = set.and_then(|set| set.spec.as_ref().ok()?.rollback.as_ref()?.history) == Some(0);
         let kept = (keeps_none || !history.is_empty()).then(|| history.iter().map(|entry| entry.number).collect());
-        Self { stored, kept, good }
+        Self { target, stored, kept, good }
     }
 }
 
@@ -107,11 +111,21 @@ impl<'a> Search<'a> {
         self.facts.stored.with_inputs(inputs, self.member.rollback).map(|entry| entry.number)
     }
 
+    /// The digests of the `kbld` images that the target has had at this revision of its AppSet, if the App has no pins
+    /// for them. It was then deployed before its AppSet pinned images, and a tag that has moved has passed no stage.
+    pub async fn unpinned_images(&self) -> Result<BTreeMap<String, String>> {
+        let steps = self.request.spec.template.iter().filter(|step| step.kbld.is_some()).count();
+        if steps == 0 || !self.request.has_pinned_inputs() || !self.member.images.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let found = self.facts.stored.before_any_change(&self.pinned(), self.before_pinning().as_ref());
+        let Some(entry) = found.filter(|entry| entry.parts > 0) else { return Ok(BTreeMap::new()) };
+        Ok(kbld_pins(&self.facts.target.stored_annotations(entry.number, entry.parts, KBLD_ANNOTATION).await?, steps))
+    }
+
     /// With `outdated`, the revision may be from before a change of the target.
     fn stored(&self, outdated: Option<Failure>, details: &mut RenderDetails) -> Result<Option<RenderResult>> {
-        let (Self { env, request, member, facts, .. }, pinned) = (self, self.pinned());
-        let followed = |app: &String| self.followed(app, &member.sources);
-        let followed = member.unpinned.as_ref().map(followed);
+        let (Self { env, request, facts, .. }, pinned, followed) = (self, self.pinned(), self.before_pinning());
         let found = match outdated {
             Some(_) => facts.stored.before_target_changed(&pinned, followed.as_ref()),
             None => facts.stored.with_origin(&pinned, followed.as_ref()),
@@ -136,6 +150,11 @@ impl<'a> Search<'a> {
     fn pinned(&self) -> Origin {
         let revision = self.member.revision.unwrap_or_default();
         Origin { revision, ..self.origin(&self.member.digest) }
+    }
+
+    /// In a rollback, the origin that the App had at this revision while it followed its sources.
+    fn before_pinning(&self) -> Option<Origin> {
+        Some(self.followed(self.member.unpinned.as_ref()?, &self.member.sources))
     }
 
     fn followed(&self, app: &str, sources: &[String]) -> Origin {

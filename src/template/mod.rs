@@ -39,6 +39,7 @@ use serde_json::{Map, Value};
 
 pub use self::dependencies::missing_dependencies;
 pub use self::helm::declared_releases;
+pub use self::kbld::{ANNOTATION as KBLD_ANNOTATION, pins_of as kbld_pins};
 pub use self::renderer::Renderer;
 pub use self::steps::{RenderOutput, RenderPlan, prepare};
 use self::stream::{Document, Input};

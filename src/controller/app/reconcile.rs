@@ -327,7 +327,7 @@ fn render_request(
         images: Default::default(),
         set: app.member.as_ref().map(|member| {
             let set = resources.hub.cache.app_sets.get(&app.meta.namespace, &member.app_set);
-            SetFacts::new(installation.stored_revisions(), set.as_deref())
+            SetFacts::new(target.clone(), installation.stored_revisions(), set.as_deref())
         }),
     })
 }

@@ -61,8 +61,12 @@ impl StoredRevisions {
 
     /// As [`Self::with_origin`], whatever has changed about the target since.
     pub(crate) fn before_target_changed(&self, pinned: &Origin, followed: Option<&Origin>) -> Option<&RevisionEntry> {
-        let is_same_revision = |origin: &Origin| !origin.follows_sources() && origin.revision == pinned.revision;
-        self.find(pinned, |origin| is_same_revision(origin) || is_same_app(origin, pinned, followed))
+        self.find(pinned, |origin| is_same_revision(origin, pinned, followed))
+    }
+
+    /// As [`Self::before_target_changed`], whatever its values were.
+    pub(crate) fn before_any_change(&self, pinned: &Origin, followed: Option<&Origin>) -> Option<&RevisionEntry> {
+        self.entries.iter().rfind(|entry| entry.origins.iter().any(|origin| is_same_revision(origin, pinned, followed)))
     }
 
     fn find(&self, pinned: &Origin, fits: impl Fn(&Origin) -> bool) -> Option<&RevisionEntry> {
@@ -74,6 +78,10 @@ impl StoredRevisions {
     pub(crate) fn with_inputs(&self, inputs: &str, is_rollback: bool) -> Option<&RevisionEntry> {
         self.entries.iter().rfind(|entry| entry.inputs == inputs).filter(|_| is_rollback || self.follows_rollback)
     }
+}
+
+fn is_same_revision(origin: &Origin, pinned: &Origin, followed: Option<&Origin>) -> bool {
+    (!origin.follows_sources() && origin.revision == pinned.revision) || is_same_app(origin, pinned, followed)
 }
 
 fn is_same_app(origin: &Origin, pinned: &Origin, followed: Option<&Origin>) -> bool {

@@ -14,10 +14,11 @@ use super::{Context, Document, Input, Run, Setup, blocking, failed, stream};
 use crate::api::template;
 use crate::error::{Result, ResultExt};
 use crate::fetch::{Network, resolve_image};
+use crate::manifest::{documents, to_yaml};
 use crate::plan::appset::{ImageTag, ResolvedImage};
-use crate::{manifest::to_yaml, references::Data};
+use crate::references::Data;
 
-const ANNOTATION: &str = "kbld.k14s.io/images";
+pub const ANNOTATION: &str = "kbld.k14s.io/images";
 /// The words that the step itself writes, in references and in its annotation. They are public.
 const KBLD_WORDS: &str = "index.docker.io/library kbld.k14s.io/images origins resolved preresolved tag latest url";
 const CONCURRENT_LOOKUPS: usize = 5;
@@ -127,6 +128,22 @@ async fn pin(
     let resolved = Some(ResolvedImage { tag, digest: url.rsplit('@').next().unwrap_or_default().into() });
     let tag = image[config::repository(image).len()..].strip_prefix(':').unwrap_or("latest");
     Ok(Pinned { url, origins: vec![json!({"resolved": {"tag": tag, "url": image}})], resolved })
+}
+
+/// The pins that make `steps` steps resolve each tag as these values of [`ANNOTATION`] say that it once was.
+pub fn pins_of(annotations: &[String], steps: usize) -> BTreeMap<String, String> {
+    let mut pins = BTreeMap::new();
+    let lists = annotations.iter().flat_map(|text| documents(text.as_bytes(), ANNOTATION).unwrap_or_default());
+    for (_, list) in lists {
+        for image in list.as_array().into_iter().flatten() {
+            let reference = image["origins"][0]["resolved"]["url"].as_str();
+            let digest = image["url"].as_str().and_then(|url| Some(url.rsplit_once('@')?.1));
+            let Some((reference, digest)) = reference.zip(digest) else { continue };
+            let tag = |step| ImageTag { step, reference: reference.into(), may_be_secret: false };
+            pins.extend((0..steps).map(|step| (tag(step).id(), digest.to_owned())));
+        }
+    }
+    pins
 }
 
 fn apply(object: &mut Value, config: &Config, pinned: &BTreeMap<String, Pinned>) -> Result<()> {
