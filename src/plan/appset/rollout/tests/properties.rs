@@ -51,8 +51,8 @@ struct Simulation {
     matched: BTreeSet<(u64, usize)>,
     /// The rollouts in which a target has been ready at the wanted revision.
     verified: BTreeSet<u64>,
-    /// The last token that was shown for lost targets.
-    lost_token: Option<String>,
+    /// The tokens that have been shown for lost targets.
+    lost_tokens: Vec<String>,
     seen: BTreeSet<&'static str>,
 }
 
@@ -69,7 +69,7 @@ impl Simulation {
         let nodes = (0..random.usize(3..14)).map(|_| Node::new(&mut random)).collect();
         let mut state = AppSetState::default();
         state.history.push(String::new(), String::new(), 0);
-        let (bad, now, approval, tokens, proofs, approved, matched, verified, lost_token, seen) = Default::default();
+        let (bad, now, approval, tokens, proofs, approved, matched, verified, lost_tokens, seen) = Default::default();
         Self {
             random,
             rules,
@@ -83,7 +83,7 @@ impl Simulation {
             approved,
             matched,
             verified,
-            lost_token,
+            lost_tokens,
             seen,
         }
     }
@@ -106,7 +106,7 @@ impl Simulation {
                 self.nodes.iter_mut().for_each(|node| node.outage = random.choice([Some(Pending), None]).unwrap());
             }
             22 if count > 3 => drop(self.nodes.swap_remove(random.usize(..count))),
-            23..25 => self.approval = self.lost_token.clone(),
+            23..25 => self.approval = self.lost_tokens.last().cloned(),
             50..56 => node.is_closed = random.u8(0..3) == 0,
             25..35 => self.approval = random.choice(self.tokens.iter().rev().take(3)).map(|(token, ..)| token.clone()),
             35..50 => self.now += random.i64(0..2 * MINUTE),
@@ -180,7 +180,8 @@ impl Simulation {
         };
         for node in self.nodes.iter_mut().filter(|node| self.state.progress.skipped.contains(&node.id)) {
             let (_, since, is_approved) = node.lost.as_mut().expect("only a lost target is approved past");
-            assert!(*is_approved || (self.approval == self.lost_token && now >= *since + TIMEOUT), "skipped unasked");
+            let is_asked = self.approval.as_ref().is_some_and(|token| self.lost_tokens.contains(token));
+            assert!(*is_approved || (is_asked && now >= *since + TIMEOUT), "skipped unasked");
             *is_approved = true;
             self.proofs.insert((attempt, node.stage), i64::MIN / 2);
             self.seen.insert("approved past");
@@ -197,7 +198,7 @@ impl Simulation {
                 self.seen.insert("rolled back");
                 return self.state.history.conclude(wanted, Outcome::Failed, String::new());
             }
-            RolloutState::Lost(_, token) => self.lost_token = Some(token),
+            RolloutState::Lost(_, token) => self.lost_tokens.push(token),
             RolloutState::AwaitingApproval(stage, token)
                 if self.tokens.last().is_none_or(|(last, ..)| *last != token) =>
             {
