@@ -138,6 +138,49 @@ fn a_removal_waits_for_the_rollout_of_what_may_replace_it() {
     }
 }
 
+/// Windows that are open, or closed, at [`NOW`].
+fn windows(is_open: bool, when: &str) -> Value {
+    let schedule = if is_open { "0 16 * * *" } else { "0 20 * * *" };
+    json!([{"kind": "Allow", "schedule": schedule, "duration": "2h", "when": when}])
+}
+
+#[test]
+fn an_uninstall_begins_only_while_a_cluster_with_windows_is_open_and_answers() {
+    for (windows, answers, action, words) in [
+        (windows(true, "true"), true, Uninstall, ""),
+        (windows(false, "true"), true, Keep, "the next opens at 1970-01-01T20:00:00Z"),
+        (windows(true, "true"), false, Keep, "the cluster does not answer"),
+        (windows(false, "false"), false, Uninstall, ""),
+    ] {
+        let mut stale = app("old");
+        if !answers {
+            fail(&mut stale, Reason::ClusterUnreachable);
+        }
+        let spec = json!({"namespaces": {"exclude": ["new"]}, "removal": {"after": "0s"}, "windows": windows});
+        let observed = observed(spec, stale, Unselected);
+        let decision = decide_once(&observed);
+        let status = Report::of_decision(&observed, &decision).status(&AppSetStatus::default(), 0);
+        assert_eq!(decision.stale.apps[0].action, action, "{windows} {answers}");
+        assert!(status.summary.conditions[0].message.contains(words), "{status:?}");
+    }
+}
+
+#[test]
+fn a_closed_target_that_has_missed_the_good_revision_is_rolled_back_and_not_forward() {
+    for (has, desired, closed) in [(2, Some(DesiredRevision::Wanted), None), (0, None, Some(1))] {
+        let spec = json!({"rollout": {"maxFailures": 0}, "windows": windows(false, "true")});
+        let mut observed = observed(spec, app("old"), Unselected);
+        let mut deployed = app("new");
+        deployed.meta.name = decide_once(&observed).rows[0].name.into();
+        deployed.member.get_or_insert_default().revision = Some(has);
+        *observed.apps.values_mut().next().unwrap() = vec![Arc::new(deployed)];
+        (observed.stale, observed.revisions.mode, observed.state.history.good) = (Vec::new(), Mode::Pinned, Some(3));
+        let decision = decide_once(&observed);
+        let found = (decision.rows[0].desired, Report::of_decision(&observed, &decision).status.closed);
+        assert_eq!(found, (desired, closed), "from revision {has} to 1");
+    }
+}
+
 #[test]
 fn a_deleted_app_set_uninstalls_unless_a_cluster_has_gone() {
     let mut deployed = app("old");

@@ -45,7 +45,6 @@ impl WindowState {
         if observed.spec.windows.is_empty() {
             return closed;
         }
-        let name = |key: &ClusterKey| format!("{}:{}", key.secret, key.key);
         let kept = observed.apps.keys().filter_map(|key| earlier.get_key_value(&name(key)));
         self.clusters.extend(kept.map(|(name, zones)| (name.clone(), zones.clone())));
 
@@ -95,6 +94,9 @@ impl WindowState {
 /// The windows of an AppSet at one reconcile.
 pub struct SetWindows {
     closed: BTreeMap<ClusterKey, Closed>,
+    /// The stale Apps, by UID, whose cluster has windows and does not answer. An uninstall would be carried out
+    /// whenever that cluster returns, so it is closed to them.
+    unreachable: BTreeMap<String, Closed>,
     requests: BTreeMap<String, Request>,
     wanted: Option<u32>,
 }
@@ -104,11 +106,20 @@ impl SetWindows {
     pub(super) fn new(observed: &Observed, rows: &mut [TargetRow], state: &mut WindowState, now: i64) -> Self {
         state.record_requests(observed, now);
         let (closed, wanted) = (state.close(observed, now), observed.revisions.wanted.number());
-        let windows = Self { closed, requests: state.requests.clone(), wanted };
+        let is_unreachable = |app: &StoredApp| {
+            matches!(TargetState::of(app), TargetState::Failed(failure) if failure.is_outage())
+                && state.clusters.get(&name(&key_of(app))).is_some_and(|zones| zones.values().any(Option::is_some))
+        };
+        let unreachable = observed.stale.iter().filter(|(app, _)| is_unreachable(app));
+        let until_it_answers = || Closed::Unknown("the cluster does not answer".into());
+        let unreachable = unreachable.map(|(app, _)| (app.meta.uid.clone(), until_it_answers())).collect();
+        let windows = Self { closed, unreachable, requests: state.requests.clone(), wanted };
         for row in rows {
             // An App that has deployed nothing is still to be installed.
             let Some(app) = row.app.filter(|app| !app.locations.is_empty()) else { continue };
-            row.rollout.is_closed = windows.closed.contains_key(row.key) && !windows.is_released(app);
+            let goes_back = observed.revisions.mode != Mode::Newest
+                && app.member.as_ref().is_some_and(|member| member.revision > wanted);
+            row.rollout.is_closed = windows.closed.contains_key(row.key) && !(goes_back || windows.is_released(app));
             // An App that has yet to begin its revision reports the health of the earlier one.
             if is_held(app) && app.status.set_revision != app.member.as_ref().and_then(|member| member.revision) {
                 row.updated = false;
@@ -129,13 +140,18 @@ impl SetWindows {
         })
     }
 
+    /// Why the uninstall of a stale App may not begin.
+    fn closed_to(&self, app: &StoredApp) -> Option<&Closed> {
+        self.closed.get(&key_of(app)).or_else(|| self.unreachable.get(&app.meta.uid))
+    }
+
     /// Keeps the stale Apps of closed clusters. What the removal limit has allowed stays allowed meanwhile.
     pub(super) fn hold_uninstalls(&self, observed: &Observed, stale: &mut [StaleApp]) {
         if observed.spec.removal.as_ref().is_some_and(|rules| rules.policy == Some(RemovalPolicy::Orphan)) {
             return;
         }
         for stale in stale.iter_mut().filter(|stale| stale.request.is_none()) {
-            let (app, key) = (&stale.app, key_of(&stale.app));
+            let app = &stale.app;
             let uninstalls = match stale.reason {
                 StaleReason::Deselected => matches!(stale.action, RemovalAction::Keep | RemovalAction::Uninstall),
                 StaleReason::NeverMatchedHere | StaleReason::Blocked => stale.action == RemovalAction::Uninstall,
@@ -148,7 +164,7 @@ impl SetWindows {
                 && (observed.revisions.mode != Mode::Newest || self.is_released(app));
             let is_released = self.requests.values().any(|request| request.uninstalls.contains(&app.meta.uid));
             let is_deployed = app.meta.deleted.is_none() && !app.locations.is_empty();
-            if uninstalls && is_deployed && self.closed.contains_key(&key) && !(goes_with_revision || is_released) {
+            if uninstalls && is_deployed && self.closed_to(app).is_some() && !(goes_with_revision || is_released) {
                 (stale.action, stale.waits_for_window) = (RemovalAction::Keep, true);
             }
         }
@@ -164,19 +180,19 @@ impl SetWindows {
     fn uninstalls<'a>(&'a self, stale: &'a [StaleApp]) -> impl Iterator<Item = (&'a Closed, &'a str)> {
         stale.iter().filter(|stale| stale.waits_for_window).filter_map(|StaleApp { app, .. }| {
             let cluster = app.meta.labels.get(keys::CLUSTER_LABEL).map_or("", String::as_str);
-            Some((self.closed.get(&key_of(app))?, cluster))
+            Some((self.closed_to(app)?, cluster))
         })
     }
 
     /// Whether the window is what keeps this target from its update.
-    fn holds(&self, observed: &Observed, row: &TargetRow, phase: &RolloutState) -> bool {
+    fn holds(&self, row: &TargetRow, phase: &RolloutState) -> bool {
         let target = &row.rollout;
         let is_due = match phase {
             RolloutState::Progressing(stage) | RolloutState::Unverified(stage) => target.stage <= *stage,
             RolloutState::Soaking(stage, _) | RolloutState::Checking(stage) => target.stage <= *stage,
             RolloutState::AwaitingApproval(stage, _) => target.stage < *stage,
             RolloutState::Halted(..) | RolloutState::Lost(..) => false,
-            RolloutState::Complete => self.wanted.is_some() && observed.revisions.mode == Mode::Newest,
+            RolloutState::Complete => self.wanted.is_some(),
         };
         let is_behind = target.is_closed
             && target.can_have_wanted
@@ -193,7 +209,7 @@ impl SetWindows {
         let (status, stale) = (&mut report.status, &decision.stale.apps);
         status.warnings.extend(self.describe_unknown(observed));
         let (held, others): (Vec<_>, Vec<_>) =
-            decision.rows.iter().partition(|row| self.holds(observed, row, &decision.phase));
+            decision.rows.iter().partition(|row| self.holds(row, &decision.phase));
         let mut waiting = Vec::from_iter(self.uninstalls(stale));
         let uninstalls = waiting.len();
         waiting.extend(held.iter().map(|row| (&self.closed[row.key], row.cluster.name())));
@@ -237,6 +253,11 @@ impl SetWindows {
         let ((cluster, cause), count) = (unknown.first()?, unknown.len());
         Some(format!("{count} clusters stay closed because their windows are not known, such as {cluster}: {cause}"))
     }
+}
+
+/// A cluster's name in [`WindowState`].
+fn name(key: &ClusterKey) -> String {
+    format!("{}:{}", key.secret, key.key)
 }
 
 fn key_of(app: &StoredApp) -> ClusterKey {
