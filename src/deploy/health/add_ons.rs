@@ -43,10 +43,17 @@ fn cert_manager(kind: &str, object: &Value) -> Option<Health> {
 }
 
 fn prometheus_operator(kind: &str, object: &Value) -> Health {
+    let conditions = Conditions::of(object);
     match kind {
         _ if object["spec"]["paused"] == true => Health::Ready,
+        // The operator works `Available` out from StatefulSets, even for an agent that runs as a DaemonSet.
+        "PrometheusAgent"
+            if object["spec"]["mode"] == "DaemonSet" && conditions.has_reason("Available", &["StatefulSetNotFound"]) =>
+        {
+            conditions.all_true(&["Reconciled"])
+        }
         "Prometheus" | "PrometheusAgent" | "Alertmanager" | "ThanosRuler" => {
-            Conditions::of(object).all_true(&["Reconciled", "Available"])
+            conditions.all_true(&["Reconciled", "Available"])
         }
         // A monitor or a rule has a status only behind a feature gate, with an entry for each workload that selects it.
         _ => Health::of_all(items(&object["status"]["bindings"]).iter().map(|binding| {
@@ -131,6 +138,8 @@ fn crossplane(group_kind: (&str, &str), object: &Value) -> Option<Health> {
     let (conditions, spec) = (Conditions::of(object), &object["spec"]);
     Some(match group_kind {
         _ if object.annotation("crossplane.io/paused") == Some("true") => Health::Ready,
+        // An empty list of `managementPolicies` pauses a resource too.
+        _ if conditions.has_reason("Synced", &["ReconcilePaused"]) => Health::Ready,
         // A package that waits for someone to activate its revision is as it should be.
         ("pkg.crossplane.io", _)
             if spec["revisionActivationPolicy"] == "Manual"

@@ -10,6 +10,10 @@ use crate::util::truncate_middle;
 
 /// The conditions that say that a resource works. The first that a resource has is its summary.
 const USUAL: [&str; 4] = ["Ready", "Available", "Reconciled", "Synced"];
+/// Conditions that say that a resource works, and that it does not. Beside a summary they often are about a detail or
+/// about the past, so they count only where there is none.
+const ALSO_GOOD: [&str; 3] = ["Healthy", "Accepted", "Programmed"];
+const ALSO_BAD: [&str; 2] = ["NotReady", "Failed"];
 
 /// The conditions of an object, or of one of its parts.
 #[derive(Clone, Copy)]
@@ -78,7 +82,9 @@ impl<'a> Conditions<'a> {
         }
         let summary = USUAL.into_iter().find(|kind| self.get(kind).is_some());
         let reconciling = (summary != Some("Ready")).then_some("Reconciling");
-        self.all_true(summary.as_slice())
+        let without_summary = || self.none_is("False", &ALSO_GOOD).and(|| self.none_is("True", &ALSO_BAD));
+        summary
+            .map_or_else(without_summary, |summary| self.all_true(&[summary]))
             .and(|| self.none_is("False", &USUAL))
             .and(|| self.none_is("True", &["Degraded"]))
             .and(|| self.none_is("True", reconciling.as_slice()))

@@ -117,6 +117,13 @@ fn any_custom_resource_is_judged_by_the_usual_conditions() {
         ("Ready=True Synced=False:ReconcileError", "waiting"),
         ("Ready=True@1 Synced=False:ReconcilePaused", "ready"),
         ("Ready=True Stalled=True", "failed"),
+        ("Healthy=False", "waiting"),
+        ("Accepted=True Programmed=False", "waiting"),
+        ("Accepted=True Programmed=True Failed=False", "ready"),
+        ("NotReady=True", "waiting"),
+        ("Failed=True", "waiting"),
+        ("Failed=True@1", "ready"),
+        ("Available=True Healthy=False Failed=True", "ready"),
         ("Other=False", "ready"),
     ] {
         check("example.com", [("Db", NONE, is(conditions), expected)]);
@@ -148,6 +155,7 @@ fn cert_manager() {
 #[test]
 fn prometheus_operator() {
     let bound = |conditions| json!({"bindings": [is(conditions)]});
+    let daemons = &json!({"mode": "DaemonSet"});
     check(
         "monitoring.coreos.com",
         [
@@ -158,6 +166,9 @@ fn prometheus_operator() {
             ("PrometheusAgent", NONE, is("Available=True@1 Reconciled=True@1"), "waiting"),
             ("Prometheus", NONE, is("Available=True Reconciled=True"), "ready"),
             ("Prometheus", &json!({"paused": true}), is("Available=False@1"), "ready"),
+            ("PrometheusAgent", daemons, is("Available=False:StatefulSetNotFound Reconciled=True"), "ready"),
+            ("PrometheusAgent", daemons, is("Available=False:StatefulSetNotFound Reconciled=False"), "waiting"),
+            ("PrometheusAgent", NONE, is("Available=False:StatefulSetNotFound Reconciled=True"), "waiting"),
             ("PrometheusRule", NONE, json!(null), "ready"),
             ("ServiceMonitor", NONE, bound("Accepted=True"), "ready"),
             ("ServiceMonitor", NONE, bound("Accepted=False"), "waiting"),
@@ -324,6 +335,8 @@ fn crossplane() {
             ("Bucket", managed, is("Synced=True Ready=True"), "ready"),
             ("Bucket", managed, is("Synced=False:ReconcileError Ready=True"), "waiting"),
             ("Bucket", managed, is("Synced=True Ready=True LastAsyncOperation=False"), "waiting"),
+            ("Bucket", managed, is("Synced=False:ReconcilePaused Ready=True"), "ready"),
+            ("Bucket", managed, is("Synced=False:ReconcilePaused@1 Ready=True"), "waiting"),
             ("ProviderConfig", NONE, json!({"users": 1}), "ready"),
         ],
     );
