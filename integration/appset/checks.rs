@@ -132,6 +132,12 @@ fn credentials_go_only_to_their_hosts_and_into_no_message() {
     waits(&t, "the answer is HTTP 302");
     ask(&web.url("/large"));
     waits(&t, "larger than the limit of 1 MiB");
+    let proxy = Port::reserve().unwrap();
+    let config = json!({"httpsProxy": format!("http://{}", proxy.address())});
+    t.hub.apply(
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hubcap-config"}, "stringData": config}),
+    );
+    waits(&t, "through the proxy");
     assert_eq!(other.take_log(), [""; 0]);
     assert!(!t.controller.log().contains(TOKEN));
 }

@@ -48,7 +48,8 @@ fn prometheus_operator(kind: &str, object: &Value) -> Health {
         _ if object["spec"]["paused"] == true => Health::Ready,
         // The operator works `Available` out from StatefulSets, even for an agent that runs as a DaemonSet.
         "PrometheusAgent"
-            if object["spec"]["mode"] == "DaemonSet" && conditions.has_reason("Available", &["StatefulSetNotFound"]) =>
+            if object["spec"]["mode"] == "DaemonSet"
+                && conditions.has_reason("Available", &["StatefulSetNotFound"]) =>
         {
             conditions.all_true(&["Reconciled"])
         }

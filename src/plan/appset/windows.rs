@@ -208,8 +208,7 @@ impl SetWindows {
     pub(super) fn report(&self, observed: &Observed, decision: &super::Decision, report: &mut Report) {
         let (status, stale) = (&mut report.status, &decision.stale.apps);
         status.warnings.extend(self.describe_unknown(observed));
-        let (held, others): (Vec<_>, Vec<_>) =
-            decision.rows.iter().partition(|row| self.holds(row, &decision.phase));
+        let (held, others): (Vec<_>, Vec<_>) = decision.rows.iter().partition(|row| self.holds(row, &decision.phase));
         let mut waiting = Vec::from_iter(self.uninstalls(stale));
         let uninstalls = waiting.len();
         waiting.extend(held.iter().map(|row| (&self.closed[row.key], row.cluster.name())));
