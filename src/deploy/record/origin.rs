@@ -114,7 +114,8 @@ impl History {
         }
 
         let Some(latest) = self.revisions.last_mut() else { return };
-        if deployed != Some(latest.number) {
+        let replaces_deployed = deployed != Some(latest.number);
+        if replaces_deployed {
             latest.is_rollback = goes_back;
         }
         // The last good revision moves on while an App that follows its sources stays the same.
@@ -122,12 +123,13 @@ impl History {
             let revision = if origin.follows_sources() { last.revision } else { origin.revision };
             *last == Origin { revision, ..origin.clone() }
         };
-        if render.outdated.is_some() || latest.origins.last().is_some_and(is_known) {
-            return;
+        let is_new = render.outdated.is_none() && !latest.origins.last().is_some_and(is_known);
+        if is_new {
+            latest.origins.retain(|other| *other != origin);
+            latest.origins.push(origin);
         }
-        latest.origins.retain(|other| *other != origin);
-        latest.origins.push(origin);
-        if let Some(kept) = &render.kept {
+        // The marks change only when the record is written anyway, so that an idle App writes nothing.
+        if let Some(kept) = render.kept.as_ref().filter(|_| is_new || replaces_deployed) {
             self.keep_for(kept);
         }
     }
@@ -249,6 +251,15 @@ mod tests {
             }
             assert!(history.get(2).is_some() && history.revisions.len() <= 3, "{history:?}");
         }
+    }
+
+    #[test]
+    fn the_revision_that_a_rollback_leaves_stays_for_going_forward() {
+        let mut history = History::default();
+        deploy(&mut history, Ok("a"), forward(pinned(1), &[]));
+        deploy(&mut history, Ok("b"), forward(pinned(2), &[1]));
+        deploy(&mut history, Err(1), SetRender { kept: Some(vec![1, 2]), ..back(pinned(1)) });
+        assert!(history.beyond_limit(1).is_empty());
     }
 
     #[test]
