@@ -46,9 +46,10 @@ fn what_needs_more_than_the_budget_allows_fails_alone_and_names_the_limit() {
 fn a_chart_is_deployed_while_the_templates_of_another_namespace_loop() {
     let t = Test::prepare();
     let other = t.hub.create_namespace("$ID-other");
-    t.controller.arg(format!("--namespace={}-other", t.id)).start();
     let endless = "#@ for a in range(1000000000):\n#@ for b in range(1000000000):\n#@ c = b\n#@ end\n#@ end";
     let looping = deploy_many(&t, 30, endless);
+    // The hub starts last, because the loops would slow down the rest of the setup.
+    t.controller.arg(format!("--namespace={}-other", t.id)).start();
     let queued = || t.controller.metric(r#"hubcap_queue_depth{queue="tools"}"#).unwrap();
     eventually("a queue of tools", queued, |depth| *depth >= 15.0);
 

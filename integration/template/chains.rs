@@ -82,7 +82,11 @@ fn a_cue_package_that_eats_memory_is_stopped() {
         "a.cue",
         "package app\nimport \"strings\"\nn: len(strings.Repeat(strings.Repeat(\"x\", 50000), 40000))\n",
     );
-    case.refuses("template: [{cue: {}}]", TemplateFailed, "cue needed more than 1024 MiB of memory");
+    case.refuses(
+        "template: [{cue: {}}]",
+        TemplateFailed,
+        "cue was stopped, because it needed more memory than 1152 MiB",
+    );
 }
 
 #[test]

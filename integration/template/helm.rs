@@ -225,5 +225,5 @@ fn a_chart_that_loops_or_eats_memory_is_stopped() {
     let failure = looping.render_with(&Renderer::with_deadline(Duration::from_secs(1)), HELM).unwrap_err();
     assert_eq!(failure.message, "template[0].helmTemplate: helm did not finish within 1s and was stopped");
     let greedy = Case::new().chart("a: {{ repeat 2000000000 \"x\" | len }}");
-    greedy.refuses(HELM, TemplateFailed, "helm needed more than 1024 MiB of memory");
+    greedy.refuses(HELM, TemplateFailed, "helm was stopped, because it needed more memory than 1152 MiB");
 }

@@ -147,5 +147,5 @@ fn a_template_that_loops_or_eats_memory_is_stopped() {
     let failure = looping.render_with(&Renderer::with_deadline(Duration::from_secs(1)), YTT).unwrap_err();
     assert_eq!(failure.message, "template[0].ytt: ytt did not finish within 1s and was stopped");
     let greedy = Case::new().file("a.yml", "#@ a = [0] * 500000000\n");
-    greedy.refuses(YTT, TemplateFailed, "ytt needed more than 1024 MiB of memory");
+    greedy.refuses(YTT, TemplateFailed, "ytt was stopped, because it needed more memory than 1152 MiB");
 }

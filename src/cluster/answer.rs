@@ -1,11 +1,15 @@
 //! Reads and parses what an API server sends, within the memory budget. A kubeconfig may point at any server.
 
+use std::{collections::HashMap, time::Duration};
+
 use bytes::Bytes;
 use http::Response;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use tokio::time::Instant;
 
 use super::{ApiError, session::transport};
 use crate::manifest::Weight;
@@ -25,6 +29,9 @@ const UNMEASURED: usize = 32 << 10;
 const MIN_PAGE: usize = 64 << 10;
 /// An estimate of what a reader keeps of each listed object, besides its name.
 const KEPT_PER_OBJECT: usize = 128;
+
+/// How long a read whose answer was too large is not sent again.
+const OVERSIZED_PAUSE: Duration = Duration::from_secs(60);
 
 /// The text of one answer or event while it arrives.
 pub(super) struct Buffer<'a> {
@@ -168,6 +175,26 @@ impl ListSize {
             Err(ApiError::TooLarge(format!("{problem} {}", budget::describe_limit(limit, "list"))))
         } else {
             Ok(())
+        }
+    }
+}
+
+/// The reads of one session whose answers were too large. Each retry of an App would read as much again.
+#[derive(Default)]
+pub(super) struct Oversized(Mutex<HashMap<String, (Instant, ApiError)>>);
+
+impl Oversized {
+    /// Fails as the read with this `key` has, if that was lately.
+    pub fn check(&self, key: &str) -> Result<(), ApiError> {
+        let reads = self.0.lock();
+        reads.get(key).filter(|(at, _)| at.elapsed() < OVERSIZED_PAUSE).map_or(Ok(()), |(_, error)| Err(error.clone()))
+    }
+
+    pub fn record<T>(&self, key: &str, outcome: &Result<T, ApiError>) {
+        if let Err(error @ ApiError::TooLarge(_)) = outcome {
+            let mut reads = self.0.lock();
+            reads.retain(|_, (at, _)| at.elapsed() < OVERSIZED_PAUSE);
+            reads.insert(key.into(), (Instant::now(), error.clone()));
         }
     }
 }

@@ -149,6 +149,21 @@ impl ClusterClient {
         namespace: &str,
         selectors: &str,
         media_type: &'static str,
+        visit: impl FnMut(Value) -> bool,
+    ) -> Result<String> {
+        let key = format!("{media_type} {}?{selectors}", resource.collection(namespace));
+        self.session.oversized.check(&key)?;
+        let version = self.read_pages(resource, namespace, selectors, media_type, visit).await;
+        self.session.oversized.record(&key, &version);
+        version
+    }
+
+    async fn read_pages(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        selectors: &str,
+        media_type: &'static str,
         mut visit: impl FnMut(Value) -> bool,
     ) -> Result<String> {
         let (collection, mut size) = (resource.collection(namespace), ListSize::default());
@@ -247,6 +262,9 @@ impl ClusterClient {
         limit: usize,
     ) -> Result<(u16, Bytes)> {
         let session = &self.session;
+        // The same path may be small as metadata, or fit a higher limit.
+        let read = (method == Method::GET).then(|| format!("{media} {limit} {path}"));
+        read.iter().try_for_each(|key| session.oversized.check(key))?;
         let attempts = async {
             let queued = METRICS.queued("requests");
             let _permit = session.requests.acquire().await;
@@ -274,6 +292,7 @@ impl ClusterClient {
         };
         let answer = session.closed.run_until_cancelled(Box::pin(attempts)).await;
         let answer = answer.unwrap_or_else(|| Err(ApiError::Transport("the connection was closed".into())));
+        read.iter().for_each(|key| session.oversized.record(key, &answer));
         if matches!(answer, Err(ApiError::Transport(_)) | Ok((401 | 502 | 504, _))) {
             session.probe_now.notify_one();
         }

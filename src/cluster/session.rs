@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::answer::{parse, read_short};
+use super::answer::{Oversized, parse, read_short};
 use super::transport::{Client, Transport};
 use super::watch::{Reflectors, Watches};
 use super::{ApiError, Kubeconfig, Settings, discovery::Discovery};
@@ -40,6 +40,7 @@ pub struct Session {
     pub(super) settings: Arc<Settings>,
     pub(super) requests: Semaphore,
     pub(super) discovery: Discovery,
+    pub(super) oversized: Oversized,
     pub(super) watches: Watches,
     pub(super) reflectors: Reflectors,
     /// Ends every request and watch once the connection has given this session up.
@@ -67,6 +68,7 @@ impl Session {
             requests: Semaphore::new(settings.max_requests as usize),
             settings,
             discovery: Discovery::default(),
+            oversized: Oversized::default(),
             watches: Watches::default(),
             reflectors: Reflectors::default(),
             closed: CancellationToken::new(),

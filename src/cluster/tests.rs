@@ -85,7 +85,7 @@ async fn an_unanswered_request_times_out_frees_its_permit_and_asks_for_a_probe()
 
 #[tokio::test]
 async fn huge_answers_fail_by_their_limit_and_are_no_outage() {
-    let ((api, _), (neighbour, _)) = (connect(32).await, connect(1).await);
+    let ((api, asked), (neighbour, _)) = (connect(32).await, connect(1).await);
     let huge = futures::future::join_all((0..32).map(|_| api.get_json("/huge")));
     let (answers, other) = tokio::join!(huge, neighbour.get_json("/other"));
     for answer in answers {
@@ -94,13 +94,17 @@ async fn huge_answers_fail_by_their_limit_and_are_no_outage() {
         assert!(!failure.is_outage());
     }
     assert!(other.is_ok() && api.get_json("/other").await.is_ok());
+    asked.lock().clear();
+    assert!(api.get_json("/huge").await.is_err() && asked.lock().is_empty());
 }
 
 #[tokio::test]
 async fn a_list_shortens_pages_that_are_too_large_and_ends_at_its_limit() {
-    let (api, _) = connect(1).await;
+    let (api, asked) = connect(1).await;
     let kind = |plural| ApiResource::known("v1", "Thing", plural, false);
     assert_eq!(api.list_all(&kind("large"), "", "").await.unwrap()[0]["metadata"]["name"], "only");
     let refusal = api.list(&kind("endless"), "", "", |_| true).await.unwrap_err().to_string();
     assert!(refusal.contains("192 MiB, the limit for one list"), "{refusal}");
+    asked.lock().clear();
+    assert!(api.list(&kind("endless"), "", "", |_| true).await.is_err() && asked.lock().is_empty());
 }
