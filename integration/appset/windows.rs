@@ -274,7 +274,7 @@ fn an_uninstall_waits_for_the_window_that_its_cluster_had_and_a_deletion_does_no
     let deploy = |windows: Value| release(&t, "1", with(yaml("removal: {after: 0s}"), windows));
     let deselect = |name, location: &Kube| {
         t.hub.patch("Secret", name, "metadata: {labels: {env: null}}");
-        says(&t, "AppSet", "web", &format!("1 uninstalls wait for a window; on cluster {name}"));
+        says(&t, "AppSet", "web", &format!("1 uninstall waits for a window; on cluster {name}"));
         t.controller.start();
         t.hub.reconciled("AppSet", "web");
         assert_eq!(values([location]), ["1"]);

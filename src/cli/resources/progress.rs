@@ -42,7 +42,9 @@ impl Progress {
                 FailureGroup::merge(report.targets.iter().filter(is_waiting).map(|app| app.as_group(&report.resource)));
             let groups = failures.chain(waits.into_iter().map(|group| (Tone::Busy, group))).take(MAX_LIVE_MESSAGES);
             let line = |(tone, group): (Tone, FailureGroup)| {
-                let locations = format!(" ({})", view::locations(&group.targets, 2));
+                let locations = view::locations(&group.targets, 2);
+                // A failure of the set itself is on no target.
+                let locations = if locations.is_empty() { locations } else { format!(" ({locations})") };
                 Line::new(tone, group.message.lines().next().unwrap_or_default()).with(Tone::Dim, locations)
             };
             progress.live.extend(groups.map(line));

@@ -166,7 +166,8 @@ fn roll_out(observed: &Observed, table: &mut TargetTable, state: &mut AppSetStat
             let has_failed = |row: &&TargetRow| state.progress.has_failed(&row.rollout);
             counts.pattern = failure_pattern::describe(&table.rows, &state.progress);
             table.rows.iter().filter(has_failed).for_each(|row| counts.add_row(row));
-            let cause = counts.first_failure(&format!("it failed on {} targets", counts.status.failed));
+            let noun = if counts.status.failed == 1 { "target" } else { "targets" };
+            let cause = counts.first_failure(&format!("it failed on {} {noun}", counts.status.failed));
             history.conclude(number, Outcome::Failed, cause.map(|cause| cause.message).unwrap_or_default());
         }
         _ => {}

@@ -230,12 +230,17 @@ impl SetWindows {
             || matches!(decision.phase, RolloutState::Soaking(..) | RolloutState::Checking(_))
             || others.iter().any(is_updating)
             || stale.iter().any(is_going);
-        let counts = [(held.len(), "updates"), (uninstalls, "uninstalls")];
+        let counts = [(held.len(), "update"), (uninstalls, "uninstall")];
         let what = Vec::from_iter(
-            counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")),
+            counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|&(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
         );
+        let wait = if held.len() + uninstalls == 1 { "waits" } else { "wait" };
         if let ReconcileState::Ready(message) | ReconcileState::Working(Reason::Progressing, message) = &report.state {
-            let message = format!("{message}; {} wait for a window; on cluster {cluster}, {first}", what.join(" and "));
+            let message =
+                format!("{message}; {} {wait} for a window; on cluster {cluster}, {first}", what.join(" and "));
             report.state =
                 ReconcileState::Working(if is_busy { Reason::Progressing } else { Reason::WindowClosed }, message);
         }
