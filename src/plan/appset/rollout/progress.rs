@@ -43,6 +43,7 @@ impl RolloutProgress {
     /// For a good revision, which no loss holds back.
     pub fn forget_lost(&mut self) {
         self.lost.clear();
+        self.skipped.clear();
     }
 
     pub fn has_passed(&self, stage: &str) -> bool {
