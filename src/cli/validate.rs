@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::{self, AppDefinitionSpec, keys};
 use crate::manifest::describe;
-use crate::plan::appset::checks::validate_check;
+use crate::plan::appset::{check_when, checks::validate_check};
 use crate::plan::definition::{custom_resource_definition, mismatch, spec_schema};
 use crate::{status_view::text, util::truncate_middle};
 
@@ -51,6 +51,7 @@ pub(super) fn find(object: &mut Value) -> Vec<ValidationError> {
         validator.embedded_specs(&kind, object);
         validator.windows(&kind, object);
         validator.checks(object);
+        validator.conditions(object);
     } else {
         validator.unknown_type(&api_version, &kind);
     }
@@ -197,6 +198,25 @@ impl Validator {
         }
     }
 
+    /// Finds the misspelt variables in the `when` and `cover` of an AppSet's stages and overrides.
+    fn conditions(&mut self, object: &Value) {
+        let indices = |list: &Value| 0..list.as_array().filter(|_| object["kind"] == "AppSet").map_or(0, Vec::len);
+        let (stages, overrides) = (&object["spec"]["rollout"]["stages"], &object["spec"]["overrides"]);
+        let mut fields = Vec::from_iter(indices(overrides).map(|index| format!("spec.overrides[{index}].when")));
+        for index in indices(stages) {
+            let stage = format!("spec.rollout.stages[{index}]");
+            fields.push(format!("{stage}.when"));
+            fields.extend(indices(&stages[index]["cover"]).map(|entry| format!("{stage}.cover[{entry}]")));
+        }
+        for field in fields {
+            let path = Vec::from_iter(field.replace(']', "").split(['.', '[']).map(str::to_owned));
+            let source = object.pointer(&format!("/{}", path.join("/"))).and_then(Value::as_str);
+            if let Some(Err(failure)) = source.map(check_when) {
+                self.found.push(ValidationError { path, problem: format!("{field}: {failure}") });
+            }
+        }
+    }
+
     /// Checks the schedules, time zones and conditions of windows. The schema has checked their shape.
     fn windows(&mut self, kind: &str, object: &Value) {
         let is_definition = kind == "AppDefinition";
@@ -242,6 +262,17 @@ fn schema_of<T: JsonSchema>() -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_misspelt_variable_is_reported_at_its_field() {
+        let stage =
+            json!({"name": "a", "when": "clustr.name == 'a'", "cover": ["cluster.version", "cluster.lables.a"]});
+        let spec = json!({"overrides": [{"when": "true"}, {"when": "var.a"}], "rollout": {"stages": [stage]}});
+        let mut validator = Validator::default();
+        validator.conditions(&json!({"kind": "AppSet", "spec": spec}));
+        let paths = Vec::from_iter(validator.found.iter().map(|found| found.path.join(" ")));
+        assert_eq!(paths, ["spec overrides 1 when", "spec rollout stages 0 when", "spec rollout stages 0 cover 1"]);
+    }
 
     #[test]
     fn a_known_kind_in_the_wrong_case_is_refused() {

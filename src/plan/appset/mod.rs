@@ -55,7 +55,7 @@ pub use self::target_keys::{
     NamespaceSnapshot, TargetKey, is_excluded, namespace_names, opts_out, selected, target_keys,
 };
 pub use self::template::*;
-pub use self::when::check_cluster_when;
+pub use self::when::{check_cluster_when, check_when};
 use super::invalid;
 use crate::api::Values;
 
