@@ -43,7 +43,6 @@ fn start_without_effect(t: &Test, settle: impl FnOnce()) {
 }
 
 #[test]
-#[ignore = "needs the capture 2085e08-charts"]
 fn charts_and_kustomizations_that_2085e08_has_rolled_out_start_no_rollout() {
     let t = prepare(CHARTS_NAMESPACE);
     let _proxy = serve_repository(&t, "2085e08-charts");
