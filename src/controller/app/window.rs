@@ -131,7 +131,7 @@ impl WindowGate {
         else {
             return Ok(false);
         };
-        let lead = "a changed Immediate value waits for the window too";
+        let lead = "a changed Immediate value is not deployed";
         self.replay.take_if(|replay| replay.inputs.digest != deployed.staged);
         if self.replay.is_none() {
             self.replay = staged.get(hub, &app.meta, &deployed.staged).await?.map(|inputs| {
