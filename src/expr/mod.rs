@@ -14,7 +14,7 @@ use std::{fmt, sync::Arc};
 use cel::Context;
 use serde_json::{Map, Value};
 
-pub use self::parts::{Part, parts};
+pub use self::parts::{Part, check_variables_in, parts};
 use self::program::{EvalError, Program};
 pub use self::reads::Reads;
 use self::syntax::Piece;

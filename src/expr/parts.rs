@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::program::{EvalError, Program};
 use super::syntax::{Piece, split};
-use super::{Condition, Scope, describe, failed, meter};
+use super::{Condition, Scope, Variable, describe, failed, meter};
 use crate::api::Reason;
 use crate::error::{Failure, Result};
 
@@ -35,7 +35,20 @@ pub fn parts<'a>(text: &'a str, scope: Option<&Scope>) -> Result<Vec<Part<'a>>> 
     split(text).map_err(|message| Failure::new(Reason::ExpressionFailed, message))?.into_iter().map(part).collect()
 }
 
+/// As [`Condition::check_variables`], for each expression in `text`.
+pub fn check_variables_in(text: &str, known: &[Variable]) -> Result<()> {
+    split(text).into_iter().flatten().try_for_each(|piece| match piece {
+        Piece::Text(_) => Ok(()),
+        Piece::Expression(source) => Condition::compile(source)?.check_variables(known),
+    })
+}
+
 impl Condition {
+    /// Whether the condition tests a variable, or this field of it, for being equal to a text.
+    pub fn compares_with_text(&self, variable: &str, field: Option<&str>) -> bool {
+        self.program.compared_with_text.iter().any(|(name, own)| name == variable && own.as_deref() == field)
+    }
+
     /// As [`Self::test`], but a missing key is an error.
     pub fn test_strictly(&self, scope: &Scope) -> Result<bool> {
         match self.program.run(&scope.context, &mut { meter::ALLOWANCE }) {

@@ -60,6 +60,7 @@ pub(super) struct Program {
     /// The paths of the variables that the expression reads, such as `cluster.labels.env`.
     pub paths: Vec<Vec<String>>,
     pub uses: Vec<variables::Use>,
+    pub compared_with_text: Vec<variables::Use>,
 }
 
 impl Program {
@@ -92,11 +93,12 @@ impl Program {
         if let Some(name) = meter::hidden_library(&mut tree) {
             return Err(EvalError::Other(format!("`{name}` names a library: call the loop's variable something else")));
         }
-        let (mut paths, mut uses) = (Vec::new(), Vec::new());
+        let (mut paths, mut uses, mut compared_with_text) = (Vec::new(), Vec::new(), Vec::new());
+        variables::collect_compared_with_text(&mut tree, &mut compared_with_text);
         variables::collect(&mut tree, &mut Vec::new(), &mut uses);
         reads::collect(&mut tree, &mut paths);
         meter::instrument(&mut tree);
-        Ok(Self { tree, depth, paths, uses })
+        Ok(Self { tree, depth, paths, uses, compared_with_text })
     }
 
     /// Evaluates the expression and deducts its cost from `allowance`.

@@ -30,6 +30,25 @@ pub(super) fn collect(tree: &mut IdedExpr, loops: &mut Vec<String>, uses: &mut V
     loops.truncate(outer);
 }
 
+/// Adds what `tree` tests for being equal to a text, or to one of a list of texts.
+pub(super) fn collect_compared_with_text(tree: &mut IdedExpr, uses: &mut Vec<Use>) {
+    if let Expr::Call(call) = &tree.expr
+        && ["_==_", "_!=_", "@in"].contains(&call.func_name.as_str())
+        && let [left, right] = &call.args[..]
+    {
+        let sides = [(left, right), (right, left)].into_iter();
+        uses.extend(sides.filter(|(_, other)| is_text(other)).filter_map(|(own, _)| use_of(own)));
+    }
+    children(tree).into_iter().for_each(|child| collect_compared_with_text(child, uses));
+}
+
+fn is_text(tree: &IdedExpr) -> bool {
+    match &tree.expr {
+        Expr::List(list) => list.elements.iter().any(is_text),
+        other => matches!(other, Expr::Literal(LiteralValue::String(_))),
+    }
+}
+
 fn use_of(tree: &IdedExpr) -> Option<Use> {
     let (operand, field) = match &tree.expr {
         Expr::Select(select) => (&*select.operand, Some(select.field.clone())),

@@ -34,7 +34,8 @@ impl Schedule {
         let parser =
             CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
         let parse = |text: &str| {
-            let advice = "write minute (0-59), hour (0-23), day (1-31), month and day of the week, as in \"0 2 * * SAT\"";
+            let advice =
+                "write minute (0-59), hour (0-23), day (1-31), month and day of the week, as in \"0 2 * * SAT\"";
             parser.parse(text).map_err(|error| invalid(format!("schedule: {shown:?} is invalid ({error}); {advice}")))
         };
         let mut schedule = Self { cron: parse(text)?, seconds: duration.0.as_secs() as i64 };

@@ -104,6 +104,9 @@ fn series_of(answer: &Response<Bytes>) -> Result<(Vec<Series>, Option<String>), 
     let (data, warnings) = match serde_json::from_slice(answer.body()) {
         Ok(QueryAnswer::Success { data, warnings }) if status.is_success() => (data, warnings),
         Ok(QueryAnswer::Error { error }) => return Err(format!("Prometheus refuses the query: {error}")),
+        _ if status.as_u16() == 404 => {
+            return Err("the answer is HTTP 404; hubcap adds /api/v1/query to the address".into());
+        }
         _ => return Err(format!("the answer is HTTP {}, and not the result of a query", status.as_u16())),
     };
     let sample = |labels: &Value, value: &Value| match value[1].as_str() {

@@ -56,6 +56,7 @@ impl Lexer {
         match self.place {
             Place::Comment => Ok(String::new()),
             Place::Escape(_) => Err(invalid("an expression may not follow a backslash")),
+            Place::Code if self.is_in_braces => Err(invalid("in a label matcher, an expression must be in quotes")),
             Place::Code if before.ends_with(is_name) => {
                 Err(invalid("an expression may not be part of a name; for a metric, write {__name__=\"…\"}"))
             }
@@ -126,7 +127,7 @@ mod tests {
             ("up > @", "1\n", Err("outside quotes")),
             ("up @ down", "unless", Err("outside quotes")),
             ("rate(up[@])", "5m:1m", Err("outside quotes")),
-            ("up{a=@}", "\"b\"", Err("outside quotes")),
+            ("up{a=@}", "\"b\"", Err("must be in quotes")),
             ("up_@", "1e-7", Err("part of a name")),
             (r#"up{a="\@"}"#, "\"", Err("backslash")),
             (r#"up{a="@}"#, "b", Err("closing quote")),

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::{Map, Value};
 use url::{Position, Url};
 
 use super::{RESTARTS, address, address::Address, invalid, promql, quoted};
 use crate::api::{Check, Rollout, Scheme, ServiceRef};
 use crate::error::{Result, ResultExt};
-use crate::expr::{Condition, Part, Scope, Variable, parts};
+use crate::expr::{Condition, Part, Scope, Variable, check_variables_in, parts};
 use crate::plan::appset::{names::is_namespace, when::VARIABLES};
 
 #[derive(Debug)]
@@ -114,16 +115,52 @@ pub fn validate_check(check: &Check, earlier: &[Check]) -> Result<()> {
         return Err(invalid("interval: it must be at least 1s"));
     }
     Request::new(check, None)?;
+    validate_expressions(check)?;
+    validate_pass(check).at("pass")
+}
+
+fn validate_expressions(check: &Check) -> Result<()> {
+    let (kind, url, query) = match &check.prometheus {
+        Some(prometheus) => ("prometheus", prometheus.url.as_ref(), Some(&prometheus.query)),
+        None => ("http", check.http.as_ref().and_then(|http| http.url.as_ref()), None),
+    };
+    let service = check.service();
+    let fields = [
+        ("url", url),
+        ("query", query),
+        ("service.namespace", service.and_then(|it| it.namespace.as_ref())),
+        ("service.name", service.map(|it| &it.name)),
+        ("service.path", service.and_then(|it| it.path.as_ref())),
+    ];
+    for (field, text) in fields {
+        check_variables_in(text.map_or("", String::as_str), &VARIABLES).at(format!("{kind}.{field}"))?;
+    }
+    Ok(())
+}
+
+fn validate_pass(check: &Check) -> Result<()> {
     let measured: &[Variable] = match check.prometheus {
         Some(_) => &[("result", &[]), ("labels", &[])],
         None => &[("response", &["status", "headers", "body", "json"])],
     };
-    let (pass, name) = (Condition::compile(&check.pass).at("pass")?, measured[0].0);
-    pass.check_variables(&[measured, &VARIABLES[..]].concat()).at("pass")?;
-    match pass.mentions(name) {
-        true => Ok(()),
-        false => Err(invalid(format!("pass: it does not read `{name}`"))),
+    let field = check.prometheus.is_none().then_some("status");
+    let (pass, name) = (Condition::compile(&check.pass)?, measured[0].0);
+    let known = [measured, &VARIABLES[..]].concat();
+    pass.check_variables(&known)?;
+    if !pass.mentions(name) {
+        return Err(invalid(format!("it does not read `{name}`")));
+    } else if pass.compares_with_text(name, field) {
+        // CEL finds a number and a text unequal, so `==` would fail every revision and `!=` would pass every one.
+        let number = field.map_or(name.to_owned(), |field| format!("{name}.{field}"));
+        return Err(invalid(format!("`{number}` is a number, and equals no text; leave out the quotes")));
     }
+    // A condition over `result` alone can be tried without a target.
+    if check.prometheus.is_some() && !known[1..].iter().any(|(other, _)| pass.mentions(other)) {
+        let sample = Map::from_iter([(name.to_owned(), Value::from(7.5))]);
+        let advice = "`result` is the value of one series, as in `result < 0.01`";
+        pass.test_strictly(&Scope::new(&sample)).map_err(|it| invalid(format!("{}; {advice}", it.message)))?;
+    }
+    Ok(())
 }
 
 pub fn validate_checks(rollout: Option<&Rollout>) -> Result<()> {
@@ -138,7 +175,7 @@ pub fn validate_checks(rollout: Option<&Rollout>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -193,6 +230,7 @@ mod tests {
     fn mistakes_are_found_without_a_target() {
         let (http, service) = (json!({"url": "https://a.test"}), json!({"name": "a", "port": 80}));
         let url = |url: &str| json!({"http": {"url": url}});
+        let query = |query: &str, pass: &str| json!({"prometheus": {"service": service, "query": query}, "pass": pass});
         for (fields, expected) in [
             (url("${{ vars.base }}/health"), ""),
             (url("https://api.${{ vars.domain }}:${{ vars.port }}/"), ""),
@@ -200,6 +238,16 @@ mod tests {
             (url("a.test"), "http.url: it must start with https://"),
             (url("https://me:pw@a.test"), "http.url: it may not hold a login"),
             (url("https://${{ a b }}"), "http.url: expression `a b`: it does not parse"),
+            (url("https://${{ cluster.nme }}.test"), "http.url: expression `cluster.nme`: `cluster` has no field"),
+            (query("up{a='${{ clustr }}'}", "result < 1"), "prometheus.query: expression `clustr`: there is no"),
+            (query("up{a=${{ cluster.name }}}", "result < 1"), "prometheus.query: in a label matcher"),
+            (query("up", "result"), "pass: expression `result`: it gives"),
+            (query("up", "result[0] < 1"), "pass: expression `result[0] < 1`"),
+            (query("up", "result != '0'"), "pass: `result` is a number"),
+            (query("up", "result < vars.limits[0] || labels.a == 'b'"), ""),
+            (json!({"http": http, "pass": "response.status == '200'"}), "pass: `response.status` is a number"),
+            (json!({"http": http, "pass": "!(response.status in ['503'])"}), "pass: `response.status` is a number"),
+            (json!({"http": http, "pass": "response.status in [200] && response.json.status == 'up'"}), ""),
             (json!({}), "set exactly one of prometheus and http"),
             (json!({"http": {}}), "http: set exactly one of url and service"),
             (json!({"http": {"service": service, "secretRef": {"name": "s"}}}), "http: secretRef needs url"),
