@@ -79,12 +79,15 @@ impl Observed {
             return;
         }
         let unknown = table.rows.iter().filter(|row| row.target.is_none()).map(|row| &row.rollout);
-        let unknown: HashMap<_, _> = unknown.chain(&table.departed).map(|target| (target.id, target.has)).collect();
+        // A target that was lost with an earlier revision needs no stand-in either, which might be cut off in its turn.
+        let has = |it: &RolloutTarget| progress.lost_deadline(it).map_or(it.has, |_| CurrentRevision::Wanted);
+        let unknown: HashMap<_, _> = unknown.chain(&table.departed).map(|target| (target.id, has(target))).collect();
         let (attempt, mut taken) = (progress.attempt, HashSet::new());
         let mut covers = Covers { attempt, stages: BTreeMap::new() };
         for (index, stage) in stages {
             let mut candidates = candidates(table.rows.iter(), index);
             candidates.retain(|id, _| !taken.contains(id));
+            candidates.values_mut().for_each(|candidate| candidate.target.has = has(&candidate.target));
             let mut members = self.state.covers.stages.get(&stage.name).cloned().unwrap_or_default();
             members.retain(|id, _| candidates.contains_key(id) || unknown.contains_key(id));
             if self.state.covers.attempt != attempt {

@@ -150,6 +150,8 @@ fn roll_out(observed: &Observed, table: &mut TargetTable, state: &mut AppSetStat
     let mut targets: Vec<_> = table.rows.iter().map(|row| row.rollout).collect();
     let Some(number) = observed.revisions.wanted.number().filter(|_| observed.revisions.mode == Mode::Newest) else {
         let plan = Rules::all_at_once(&targets);
+        targets.extend(&table.departed);
+        state.progress.forget_returned(&targets);
         table.rows.iter_mut().zip(plan.desired).for_each(|(row, desired)| row.desired = desired);
         return RolloutState::Complete;
     };

@@ -209,9 +209,6 @@ impl AppSetState {
             let since = history.entries.iter().map(|entry| entry.since + 1).fold(now, i64::max);
             history.entry_mut(number).into_iter().for_each(|entry| entry.since = since);
         }
-        if history.good == Some(number) {
-            self.progress.forget_lost();
-        }
         Ok(Some((number, mode)))
     }
 }

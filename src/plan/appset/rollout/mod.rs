@@ -106,6 +106,9 @@ impl Rules {
     /// Moves `progress` on as far as `targets` allow. It must be stored before the plan is carried out.
     pub fn step(&self, progress: &mut RolloutProgress, targets: &[RolloutTarget], inputs: &RolloutInputs) -> Plan {
         let phase = if inputs.is_good { RolloutState::Complete } else { self.advance(progress, targets, inputs) };
+        if phase == RolloutState::Complete {
+            progress.forget_lost();
+        }
         let open = match phase {
             RolloutState::Complete => self.stages.len(),
             RolloutState::Progressing(stage)
@@ -182,7 +185,6 @@ impl Rules {
             }
             progress.passed.insert(stage.name.clone());
         }
-        progress.forget_lost();
         RolloutState::Complete
     }
 

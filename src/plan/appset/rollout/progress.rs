@@ -40,8 +40,15 @@ impl RolloutProgress {
         Self { lost: self.lost.clone(), ..Self::start(revision, self.attempt + 1) }
     }
 
+    /// For a rollback, in which a target stays lost until it answers, since it still runs what has cut it off.
+    pub fn forget_returned(&mut self, targets: &[RolloutTarget]) {
+        let silent = BTreeSet::from_iter(targets.iter().filter(|it| it.contact != Contact::Fine).map(|it| it.id));
+        self.lost.retain(|id, _| silent.contains(id));
+        self.skipped.retain(|id| silent.contains(id));
+    }
+
     /// For a good revision, which no loss holds back.
-    pub fn forget_lost(&mut self) {
+    pub(super) fn forget_lost(&mut self) {
         self.lost.clear();
         self.skipped.clear();
     }
@@ -83,10 +90,9 @@ impl RolloutProgress {
                 TargetHealth::Ready => target.is_checked(Verdict::Failed),
                 _ => self.failed.contains(&target.id),
             };
-            // A revert to the good App ends a loss, as a rollback does.
-            let was_lost_with_earlier = target.has == CurrentRevision::NewerThanGood
-                && !target.unaffected
-                && (self.lost.contains_key(&target.id) || self.skipped.contains(&target.id));
+            // A revert to the good App must not wait for the target.
+            let was_lost_with_earlier =
+                !target.unaffected && (self.lost.contains_key(&target.id) || self.skipped.contains(&target.id));
             match (target.contact, self.lost_deadline(target)) {
                 _ if has_failed => drop(failed.insert(target.id)),
                 // A target is given a revision only while it answers, so one that lacks it was down before.

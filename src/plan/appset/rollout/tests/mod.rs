@@ -115,8 +115,14 @@ fn a_lost_target_holds_back_the_next_revision_too_unless_that_is_a_revert() {
     assert_eq!(step(&rules, &mut progress, &[lost, next], (MINUTE, Some(&token))).1, [1]);
     assert_eq!(step(&rules, &mut progress.next(4), &[lost, next], (MINUTE, None)).1, [1]);
 
-    for ended in [RolloutTarget { unaffected: true, ..lost }, silent(0, OlderThanGood)] {
-        assert_eq!(step(&rules, &mut earlier.next(3), &[ended, next], (MINUTE, None)).1, [1], "{ended:?}");
+    let reverted = RolloutTarget { unaffected: true, ..lost };
+    assert_eq!(step(&rules, &mut earlier.next(3), &[reverted, next], (MINUTE, None)).1, [1]);
+
+    // A rollback gives its App the good revision, which reaches the target only if it answers.
+    for (meanwhile, given) in [(silent(0, Good), vec![]), (target(0, Good, Ready), vec![1])] {
+        let mut pinned = earlier.next(1);
+        pinned.forget_returned(&[RolloutTarget { id: 1, ..meanwhile }]);
+        assert_eq!(step(&rules, &mut pinned.next(2), &[silent(0, Good), next], (1, None)).1, given);
     }
 }
 
