@@ -111,7 +111,13 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
     let progress = match &decision.phase {
         RolloutState::Halted(stage, failures) => {
             let stopped = format!("revision {revision} stopped in stage {}", name(stage));
-            let lead = format!("{stopped}: {failures} failed, more than maxFailures allows; {summary}");
+            let mut lead = format!("{stopped}: {failures} failed, more than maxFailures allows; {summary}");
+            // A failure counts while its App tries again or its cluster is unreachable, and is then not listed.
+            let mut failed = decision.rows.iter().filter(|row| decision.state.progress.has_failed(&row.rollout));
+            if let Some(row) = failed.next().filter(|_| counts.status.failed == 0) {
+                let cluster = row.cluster.name();
+                lead += &format!("; App {} on cluster {cluster} has failed, and has not been ready since", row.name);
+            }
             let message = counts.first_failure(&lead).map_or(lead, |failure| failure.message);
             return ReconcileState::Failed(Failure::new(Reason::RolloutPaused, message));
         }
