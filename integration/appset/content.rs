@@ -228,7 +228,7 @@ fn an_app_from_before_the_rollout_keeps_its_images_until_a_revision_changes_it()
     release(&t, "one", &unstaged);
     t.hub.wait("AppSet", "web", |set| set["status"]["history"][0]["outcome"] == "Healthy");
     release(&t, "one", &staged);
-    t.hub.wait("App", name(&app_for(&t, "prod")), |app| app["status"]["setRevision"] == 1);
+    rollout(&t, "{revision: 1, phase: Complete}");
 
     let second = push("2");
     rotate("b");

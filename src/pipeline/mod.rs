@@ -161,7 +161,7 @@ async fn attempt(
         {
             return Ok(ControlFlow::Continue(namespace));
         }
-        if !keeps_images {
+        if follows_tags || !keeps_images {
             resolved = Some(checked.images.into_iter().map(|(tag, image)| (tag, image.digest)).collect());
         }
         details.manifests = checked.manifests;

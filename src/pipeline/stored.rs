@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Environment, RenderDetails, RenderRequest};
-use crate::api::{Member, Outcome};
+use crate::api::{Member, Outcome, Reason};
 use crate::deploy::{DeployTarget, Origin, RenderResult, SetRender, StoredRevisions};
 use crate::error::{Failure, Result};
 use crate::plan::{Cluster, appset::referenced_data};
@@ -22,6 +22,7 @@ pub struct SetFacts {
     kept: Option<Vec<u32>>,
     /// The newest revision that has been good, or 0.
     good: u32,
+    pins_inputs: bool,
 }
 
 impl SetFacts {
@@ -31,7 +32,8 @@ impl SetFacts {
         // A restored AppSet has no status at first.
         let keeps_none = set.and_then(|set| set.spec.as_ref().ok()?.rollback.as_ref()?.history) == Some(0);
         let kept = (keeps_none || !history.is_empty()).then(|| history.iter().map(|entry| entry.number).collect());
-        Self { target, stored, kept, good }
+        let pins_inputs = set.is_some_and(|set| set.spec.as_ref().is_ok_and(|spec| spec.pins_inputs()));
+        Self { target, stored, kept, good, pins_inputs }
     }
 }
 
@@ -83,7 +85,7 @@ impl<'a> Search<'a> {
             return Err(failure);
         } else if self.member.rollback {
             let lead = "the stored revision is deployed without the later changes of this target's labels and values";
-            return self.stored(Some(failure.clone().at(lead)), details)?.ok_or(failure);
+            return self.stored(Some(failure.clone().at(lead)), details)?.ok_or_else(|| self.explain(failure, details));
         }
         // What a pinned source would give is known, so a target that stores the result does not depend on the source.
         let needs_no_source = self.member.revision.is_some() && details.sources.is_none();
@@ -92,7 +94,18 @@ impl<'a> Search<'a> {
             details.warnings = vec![format!("the stored revision is used, since its source is unavailable: {failure}")];
             (details.checked, details.unavailable) = (Some(Instant::now()), Some(failure.clone()));
         }
-        stored.ok_or(failure)
+        stored.ok_or_else(|| self.explain(failure, details))
+    }
+
+    /// Says why a source is needed although the target stores the revision.
+    fn explain(&self, failure: Failure, details: &RenderDetails) -> Failure {
+        let (stored, pinned, followed) = (&self.facts.stored, self.pinned(), self.before_pinning());
+        let has_other_values = stored.before_any_change(&pinned, followed.as_ref()).is_some()
+            && stored.before_target_changed(&pinned, followed.as_ref()).is_none();
+        if !(has_other_values && failure.reason == Reason::FetchFailed && details.sources.is_none()) {
+            return failure;
+        }
+        failure.at("an Immediate value has changed, so the target needs this revision's source or a new revision")
     }
 
     /// What a render of `fetched` means for the AppSet.
@@ -115,10 +128,12 @@ impl<'a> Search<'a> {
     /// for them. It was then deployed before its AppSet pinned images, and a tag that has moved has passed no stage.
     pub async fn unpinned_images(&self) -> Result<BTreeMap<String, String>> {
         let steps = self.request.spec.template.iter().filter(|step| step.kbld.is_some()).count();
-        if steps == 0 || !self.request.has_pinned_inputs() || !self.member.images.is_empty() {
+        if steps == 0 || !self.facts.pins_inputs || !self.member.images.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let found = self.facts.stored.before_any_change(&self.pinned(), self.before_pinning().as_ref());
+        // An App that has no source to pin is not written again when `rollout` is added.
+        let unchanged = self.member.revision.is_none().then(|| self.followed(&self.member.digest, &[]));
+        let found = self.facts.stored.before_any_change(&self.pinned(), unchanged.or(self.before_pinning()).as_ref());
         let Some(entry) = found.filter(|entry| entry.parts > 0) else { return Ok(BTreeMap::new()) };
         Ok(kbld_pins(&self.facts.target.stored_annotations(entry.number, entry.parts, KBLD_ANNOTATION).await?, steps))
     }
