@@ -73,7 +73,8 @@ impl Exec {
     pub(super) async fn log_in(&self, auth: &mut kube::config::AuthInfo) -> Result<Option<Duration>> {
         let folder = process::scratch()?;
         let tool = Tool::new(&self.command, folder.path()).args(&self.args).envs(self.env.clone()).deadline(DEADLINE);
-        let output = tool.run(Reason::Unauthorized).await.map_err(|error| error.at("the kubeconfig's exec"))?;
+        let output =
+            tool.repeatable().run(Reason::Unauthorized).await.map_err(|error| error.at("the kubeconfig's exec"))?;
 
         let credential: Value = serde_json::from_slice(&output).unwrap_or_default();
         let field = |name: &str| credential["status"][name].as_str().filter(|text| !text.is_empty());

@@ -125,8 +125,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.state.lock().done.remove(&key);
     }
 
-    pub fn clear(&self) {
-        self.state.lock().done.clear();
+    pub fn evict_above(&self, weight: u64) {
+        self.state.lock().done.retain(|_, entry| entry.weight <= weight);
     }
 
     fn find_or_start<F>(&self, key: Digest, freshness: Freshness, work: impl Fn(Option<V>) -> F) -> Found<V>

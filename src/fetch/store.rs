@@ -6,8 +6,9 @@ use futures::TryFutureExt;
 
 use super::chart::{ChartVersion, Index};
 use super::limits::{self, MIB};
+use super::memory;
 use super::{Cache, Files, Freshness, Tree, blocking, failed, git::Refs, revalidation::Revalidated};
-use crate::util::{Digest, Permit, budget::SOURCES};
+use crate::util::Digest;
 use crate::{api::Reason, error::Result};
 
 const CHECKS: u64 = 16 * MIB;
@@ -15,8 +16,6 @@ const DISK: u64 = 1024 * MIB;
 /// The minimum weight of a source on disk, which bounds the number of sources.
 const DISK_BLOCK: u64 = 128 * 1024;
 const MEMORY: u64 = 16 * MIB;
-/// An App with several sources holds some while it waits for the next, so that wait must end.
-const MEMORY_WAIT: Duration = Duration::from_secs(90);
 
 #[derive(Clone)]
 pub struct EntryFiles {
@@ -77,7 +76,8 @@ impl Store {
             async move {
                 let tree = store.tree(key, freshness, download).await?;
                 let (selection, tree) = blocking(move || Ok((tree.list(&sub_path)?, tree))).await?;
-                let (permit, revision) = (store.reserve(selection.size() as usize).await?, tree.revision.clone());
+                let permit = memory::reserve(selection.size(), || store.files.evict_above(memory::SMALL)).await?;
+                let revision = tree.revision.clone();
                 let read = move || Ok(EntryFiles { files: tree.read_selected(selection, Some(permit))?, revision });
                 let selected = blocking(read).await;
                 // The tree's scratch file may be gone, so the next attempt downloads the source again.
@@ -89,24 +89,6 @@ impl Store {
         };
         let selection = Digest::of([key.as_ref(), sub_path.as_bytes()]);
         Ok(self.files.get(selection, freshness.immutable(), work).await?.0)
-    }
-
-    /// Waits for the memory of a source's files. While it waits, the cache gives up the files that it holds.
-    async fn reserve(&self, bytes: usize) -> Result<Permit> {
-        if bytes > SOURCES.largest() {
-            return Err(failed(format!("its files are larger than {}; take fewer with subPath", SOURCES.limit())));
-        }
-        let evict = async {
-            for _ in 0..MEMORY_WAIT.as_secs() {
-                self.files.clear();
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            permit = SOURCES.reserve(bytes) => Ok(permit),
-            () = evict => Err(failed(format!("other sources hold the memory that its {} need (--memory-budget)", limits::size(bytes as u64)))),
-        }
     }
 }
 

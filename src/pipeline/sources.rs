@@ -14,6 +14,16 @@ pub async fn fetch_sources(
     network: &Network,
     max_age: Duration,
 ) -> Result<Fetched> {
+    crate::fetch::as_one_app(fetch_all(fetcher, spec, references, network, max_age)).await
+}
+
+async fn fetch_all(
+    fetcher: &Fetcher,
+    spec: &AppSpec,
+    references: &References,
+    network: &Network,
+    max_age: Duration,
+) -> Result<Fetched> {
     let mut dependencies = DependencyFetcher::new(fetcher, spec, references, network, max_age);
     let mut fetched = fetcher.fetch(&spec.fetch, references, network, max_age).await?;
     for step in steps_with_dependencies(&spec.fetch, &spec.template) {

@@ -104,7 +104,7 @@ pub(super) async fn wait_within(
     memory: &mut ToolMemory,
     deadline: Duration,
 ) -> Result<ExitStatus, Stopped> {
-    let started = Instant::now();
+    let (started, mut at_half_time) = (Instant::now(), None);
     loop {
         if let Ok(status) = tokio::time::timeout(MEMORY_CHECK_INTERVAL, child.wait()).await {
             return Ok(status?);
@@ -112,9 +112,14 @@ pub(super) async fn wait_within(
         if let Some(bytes) = child.id().and_then(os::resident_bytes) {
             memory.follow(bytes as usize).map_err(Stopped::Memory)?;
         }
+        if at_half_time.is_none() && started.elapsed() > deadline / 2 {
+            at_half_time = child.id().and_then(os::cpu_time);
+        }
         if started.elapsed() > deadline {
-            // A loop that shares its core with many others still gets this part of the time.
-            let was_computing = child.id().and_then(os::cpu_time).is_some_and(|time| time > deadline / 30);
+            // A large chart computes at first, and may then wait for a `lookup`. A loop computes to the end, and gets
+            // this much time even if it shares its core with many others.
+            let times = at_half_time.zip(child.id().and_then(os::cpu_time));
+            let was_computing = times.is_some_and(|(half, end)| end.saturating_sub(half) > deadline / 60);
             return Err(Stopped::Deadline { was_computing });
         }
     }

@@ -10,7 +10,7 @@ use crate::util::limiter::current_namespace;
 
 /// What a repeatable tool waits for at least.
 const FIRST_RESERVATION: usize = 32 << 20;
-/// What any other tool may use while the pool is full, so that templates cannot stop a fetch or a login.
+/// What any other tool may use when the pool has no room even for an overdraft.
 const UNRESERVED: usize = 32 << 20;
 const MAX_PEAKS: usize = 4096;
 
@@ -41,10 +41,13 @@ impl ToolMemory {
 
     /// An error means that the tool must be stopped.
     pub fn follow(&mut self, used: usize) -> Result<(), Shortage> {
-        match self.reservation.resize(used) {
+        let resized = self.reservation.resize(used);
+        match resized {
             _ if used > self.limit => Err(Shortage::Exceeded),
-            Err(Shortage::Busy) if self.key.is_none() && used <= UNRESERVED => Ok(()),
-            resized => resized,
+            Err(Shortage::Busy) if self.key.is_none() && (self.reservation.overdraw(used) || used <= UNRESERVED) => {
+                Ok(())
+            }
+            _ => resized,
         }
     }
 
@@ -52,9 +55,9 @@ impl ToolMemory {
         self.reservation.wait_for_more().await;
     }
 
-    /// Records the end of a run. One that was cancelled says nothing of what the next will need.
+    /// Records the end of a run. One that was cancelled, or past its limit, says nothing of what the next will need.
     pub fn finish(self) {
-        let Some(key) = self.key else { return };
+        let Some(key) = self.key.filter(|_| self.reservation.peak() <= self.limit) else { return };
         let mut peaks = PEAKS.lock();
         if peaks.len() >= MAX_PEAKS {
             peaks.clear();

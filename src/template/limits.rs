@@ -12,10 +12,10 @@ use crate::util::budget::{self, Metered};
 
 /// A template that has failed for this many inputs, and has worked for none, is tried for one input at a time.
 const FAILED_INPUTS: usize = 3;
-/// The first pause of one input. It is longer than the template's, so that the next try goes to another input.
-const INPUT_PAUSE: Duration = Duration::from_secs(60);
-const TEMPLATE_PAUSE: Duration = Duration::from_secs(5);
-const MAX_PAUSE: Duration = Duration::from_secs(600);
+/// The first and the longest pause of one input. They are longer than the template's, so that the next try goes to another input.
+const INPUT_PAUSES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
+/// These stay short, because they also hold back corrected values.
+const TEMPLATE_PAUSES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 /// How long a failure is kept after its pause.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
 
@@ -53,8 +53,8 @@ struct Pause {
 
 impl Pause {
     /// Twice as long as the `last` pause, or else `first`.
-    fn after(last: Option<&Self>, first: Duration, failure: Failure) -> Self {
-        let length = last.map_or(first, |last| (last.length * 2).min(MAX_PAUSE));
+    fn after(last: Option<&Self>, [first, longest]: [Duration; 2], failure: Failure) -> Self {
+        let length = last.map_or(first, |last| (last.length * 2).min(longest));
         Self { failure, length, until: Instant::now() + length }
     }
 
@@ -77,11 +77,11 @@ impl History {
     /// Returns whether the template is now paused for all inputs.
     fn fail(&mut self, input: Digest, failure: &Failure, limit: &str) -> bool {
         self.forget_old();
-        self.inputs.insert(input, Pause::after(self.inputs.get(&input), INPUT_PAUSE, failure.clone()));
+        self.inputs.insert(input, Pause::after(self.inputs.get(&input), INPUT_PAUSES, failure.clone()));
         if !self.has_worked && self.inputs.len() >= FAILED_INPUTS {
             let message =
                 format!("the template waits for its next try, because it has failed for other inputs: {limit}");
-            self.all = Some(Pause::after(self.all.as_ref(), TEMPLATE_PAUSE, Failure::new(failure.reason, message)));
+            self.all = Some(Pause::after(self.all.as_ref(), TEMPLATE_PAUSES, Failure::new(failure.reason, message)));
         }
         self.all.is_some()
     }
@@ -193,11 +193,11 @@ mod tests {
         let all = || join_all((10..40).map(|input| renders.run(input)));
         assert!(all().await.iter().all(|result| result.as_ref().is_err_and(|it| it.message.ends_with("too large"))));
         assert_eq!(renders.finished(), [10, 11, 12]);
-        advance(TEMPLATE_PAUSE).await;
+        advance(TEMPLATE_PAUSES[0]).await;
         all().await;
         assert_eq!(renders.finished(), [13]);
 
-        advance(TEMPLATE_PAUSE * 2).await;
+        advance(TEMPLATE_PAUSES[0] * 2).await;
         assert_eq!((renders.run(1).await, renders.run(2).await), (Ok(()), Ok(())));
     }
 

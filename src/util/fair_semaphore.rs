@@ -94,7 +94,7 @@ impl State {
 
     /// Whether `user` may have `more` for a permit that holds `own`. A user's only permit need not leave room.
     fn allows(&self, user: &User, own: usize, more: usize) -> bool {
-        let Some(free) = (self.capacity - self.used).checked_sub(more) else { return false };
+        let Some(free) = self.capacity.checked_sub(self.used + more) else { return false };
         let held = user.held + more;
         held <= self.largest() && (!self.leaves_room || user.held == own || held <= free.saturating_mul(HELD_PER_FREE))
     }
@@ -145,6 +145,22 @@ impl Permit {
             // The sender is dropped only along with the permit, or by a later request.
             let _ = granted.await;
         }
+    }
+
+    /// As [`Self::try_resize`], for work that can neither wait nor start again. Its user may hold all of the capacity,
+    /// and all users together a third more. Other work waits until that has been given back.
+    pub fn try_overdraw(&mut self, amount: usize) -> bool {
+        if self.try_resize(amount) {
+            return true;
+        }
+        let mut state = self.state.lock();
+        let user = &state.users[&self.user];
+        let more = amount - user.granted[&self.id];
+        let fits = user.held + more <= state.capacity && state.used + more <= state.capacity + state.capacity / 3;
+        if fits {
+            state.set(&self.user, self.id, amount);
+        }
+        fits
     }
 
     /// Changes the amount, if that is possible at once. A holder never waits for more, so holders cannot deadlock.
@@ -228,6 +244,18 @@ mod tests {
         assert!(at_once(&semaphore, "a", 3).is_none() && at_once(&semaphore, "c", 3).is_some());
         drop(second);
         assert!(large.now_or_never().is_some());
+    }
+
+    #[test]
+    fn an_overdraft_has_a_bound_and_makes_others_wait() {
+        let semaphore = FairSemaphore::leaving_room(120);
+        let _share = at_once(&semaphore, "a", 90);
+        let [mut first, mut second] = ["a", "b"].map(|user| semaphore.empty_permit(user.into()));
+        assert_eq!([31, 30].map(|amount| first.try_overdraw(amount)), [false, true]);
+        assert_eq!([41, 40].map(|amount| second.try_overdraw(amount)), [false, true]);
+        assert!(at_once(&semaphore, "c", 1).is_none());
+        drop((first, second));
+        assert!(at_once(&semaphore, "c", 1).is_some());
     }
 
     #[test]

@@ -48,7 +48,7 @@ impl Sops {
             let input = blocking(move || metadata::keep_only(&content, &name, &kinds)).await?;
             let agent = Agent::start(folder.path(), self.credentials.passphrase.clone())?;
             let sops = match remote {
-                true => Tool::new("sops", folder.path()).deadline(run.deadline).waits_for("sops"),
+                true => Tool::new("sops", folder.path()).deadline(run.deadline).waits_for("sops").repeatable(),
                 false => run.offline_tool("sops", folder.path()),
             };
             let sops = sops.env("GPG_AGENT_INFO", Agent::SOCKET).envs(environment.clone());

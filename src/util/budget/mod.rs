@@ -133,6 +133,11 @@ impl Reservation {
         self.permit.try_resize(bytes.max(self.floor)).then_some(()).ok_or(Shortage::Busy)
     }
 
+    /// After [`Shortage::Busy`], takes `bytes` as an overdraft, if the bound on those allows it.
+    pub fn overdraw(&mut self, bytes: usize) -> bool {
+        self.permit.try_overdraw(bytes)
+    }
+
     pub fn peak(&self) -> usize {
         self.peak
     }
