@@ -247,7 +247,8 @@ fn fluxs_resources_move_to_a_hub_namespace_with_their_values_and_take_over_the_r
     );
     let component =
         "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, replicas: [{name: web, count: 0}]}";
-    repo.commit(&[("apps/web.yaml", DEPLOYMENT), ("idle/kustomization.yaml", component)]);
+    let hook = "{apiVersion: v1, kind: ConfigMap, metadata: {name: vendored, annotations: {helm.sh/hook: pre-delete}}}";
+    repo.commit(&[("apps/web.yaml", DEPLOYMENT), ("apps/vendored.yaml", hook), ("idle/kustomization.yaml", component)]);
     let (flux, target) = (t.hub.create_namespace("$ID-flux"), t.target.create_namespace("$ID-flux"));
     let operator = User::with(&t, "operator", &target.kubeconfig("$ID"));
     let helm = |line: &str| run(command("helm", &operator.folder).args(line.split(' ')));
@@ -301,6 +302,7 @@ fn fluxs_resources_move_to_a_hub_namespace_with_their_values_and_take_over_the_r
         [&installed["metadata"]["uid"], &json!("yes")]
     );
     assert_eq!(yaml(helm("list -o json"))[0]["revision"], "2");
+    assert!(target.find("ConfigMap", "vendored").is_some(), "Flux deploys one of Helm's hooks as an ordinary object");
     let deployment = target.get("Deployment", "web");
     let (spec, pod) = (&deployment["spec"], &deployment["spec"]["template"]);
     assert_eq!(deployment["metadata"]["labels"]["team"], "sre");

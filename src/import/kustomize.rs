@@ -29,3 +29,12 @@ pub(super) fn patches(list: &Field) -> Value {
     };
     list.items().iter().filter_map(patch).collect()
 }
+
+/// Adds a patch to `edit` that keeps objects with Helm's hook annotation ordinary, as they are to Flux and Cluster API.
+pub(super) fn without_hooks(mut edit: Value) -> Value {
+    let patch = "- {op: remove, path: /metadata/annotations/helm.sh~1hook}";
+    let mut patches = edit["patches"].as_array().cloned().unwrap_or_default();
+    patches.push(json!({"target": {"annotationSelector": "helm.sh/hook"}, "patch": patch}));
+    edit["patches"] = patches.into();
+    edit
+}

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::draft;
 use crate::import::commands::DataRef;
 use crate::import::draft::NO_PRUNE;
-use crate::import::{Context, Draft, Field, Id, sources};
+use crate::import::{Context, Draft, Field, Id, kustomize, sources};
 use crate::manifest::to_yaml;
 
 pub(in crate::import) fn cluster_resource_set(context: Context, object: &Field) -> Option<Vec<Draft>> {
@@ -43,7 +43,7 @@ pub(in crate::import) fn cluster_resource_set(context: Context, object: &Field) 
             .note("a key that you add later is deployed only once the AppSet's kustomization.yaml lists it");
     }
     draft.set("fetch", json!([{"inline": inline}]));
-    draft.set("template", json!([{"kustomize": {}}]));
+    draft.set("template", json!([{"kustomize": {"edit": kustomize::without_hooks(json!({}))}}]));
 
     // A ClusterResourceSet deletes nothing, waits for nothing and corrects no drift.
     let strategy = spec.get("strategy");

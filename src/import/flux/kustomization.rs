@@ -14,7 +14,7 @@ pub(in crate::import) fn kustomization(context: Context, object: &Field) -> Opti
     let mut draft = draft(context, &spec, namespace.unwrap_or("default"), &source);
     draft.set("fetch", source.fetch);
 
-    let mut edit = kustomize::edit(&spec);
+    let mut edit = kustomize::without_hooks(kustomize::edit(&spec));
     set_any(&mut edit, "namespace", namespace.into());
     set_any(&mut edit, "images", images(&spec.get("images")));
     let mut step = step_at(&join(&[spec.get("path").text().unwrap_or_default()]));

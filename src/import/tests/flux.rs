@@ -73,7 +73,8 @@ fn a_kustomization_keeps_its_source_and_what_it_may_delete() {
             ("", "app/fetch", "[{git: {url: 'https://git.test/r', ref: origin/master}}]"),
             ("", "app/syncPeriod", "1m"),
             ("", "app/wait", "false"),
-            ("targetNamespace: a", "app/template/0/kustomize", "{path: config, edit: {namespace: a}}"),
+            ("", "app/template/0/kustomize/path", "config"),
+            ("targetNamespace: a", "app/template/0/kustomize/edit/namespace", "a"),
             ("prune: false", "removal", "{policy: Orphan}"),
             ("prune: false, deletionPolicy: Delete", "removal", ""),
             (
