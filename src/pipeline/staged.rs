@@ -16,6 +16,8 @@ use crate::plan::appset::{pin_source, referenced_data, take_immediate};
 use crate::references::{Containers, Data, DataKind, Namespace};
 use crate::{error::Result, fetch::Fetched, template, util::Hasher};
 
+type Texts = BTreeMap<String, String>;
+
 #[derive(Serialize, Deserialize)]
 pub struct StagedInputs {
     /// [`SplitInputs::staged`] of the render.
@@ -23,10 +25,10 @@ pub struct StagedInputs {
     /// The App, with its sources pinned.
     app: Value,
     /// The labels and annotations of its cluster, and its Cluster.
-    cluster: (BTreeMap<String, String>, BTreeMap<String, String>, Option<Arc<Value>>),
+    cluster: (Texts, Texts, Option<Arc<Value>>),
     namespace: String,
     /// The digests that `kbld` steps have given to tags.
-    images: BTreeMap<String, String>,
+    images: Texts,
     /// The content of the Secrets and ConfigMaps that are not `Immediate`, by [`title`].
     data: BTreeMap<String, BTreeMap<String, ByteString>>,
 }

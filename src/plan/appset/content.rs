@@ -147,7 +147,8 @@ mod tests {
     fn only_other_content_makes_a_revision() {
         let key = |key: &str| json!({"secretRef": {"name": "s"}, "key": key, "targetPath": key});
         // What the inputs resolve to, whether that makes a revision, and the newest revision's pins.
-        let cases: [(Value, &[(&str, bool, &str)]); 3] = [
+        type Step = (&'static str, bool, &'static str);
+        let cases: [(Value, &[Step]); 3] = [
             (
                 json!({"fetch": [git()]}),
                 &[("a=1", true, "a"), ("b=1", false, "a"), ("?", false, "a"), ("c=2", true, "c"), ("d=1", true, "a")],

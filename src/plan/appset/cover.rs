@@ -217,9 +217,9 @@ mod tests {
 
     #[test]
     fn another_target_stands_in_for_one_that_cannot_test_until_the_next_rollout() {
-        let down: fn(&mut RolloutTarget) = |target| target.health = TargetHealth::Unavailable;
-        let cases: [(fn(&mut RolloutTarget), usize); 5] = [
-            (down, 1),
+        type Change = fn(&mut RolloutTarget);
+        let cases: [(Change, usize); 5] = [
+            (|target| target.health = TargetHealth::Unavailable, 1),
             (|target| target.health = TargetHealth::Idle, 1),
             (|target| (target.has, target.unaffected) = (CurrentRevision::Wanted, true), 1),
             (|target| target.health = TargetHealth::Pending, 0),
