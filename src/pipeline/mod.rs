@@ -24,7 +24,7 @@ pub use self::sources::fetch_sources;
 pub use self::staged::StagedInputs;
 use self::stored::Search;
 pub use self::stored::SetFacts;
-use crate::api::Reason;
+use crate::api::{Reason, template::Template};
 use crate::deploy::{RenderResult, Revision, SealingKey, helm_release};
 use crate::error::{Failure, Result};
 use crate::fetch::{Fetcher, Network};
@@ -143,7 +143,9 @@ async fn attempt(
         if !unpinned.is_empty() {
             plan.pin_images(&unpinned);
         }
-        let bytes = plan.input_size() * TREE_FACTOR;
+        // These steps mostly wait for a Pod or a server, and must not keep other renders waiting meanwhile.
+        let waits = |step: &Template| step.container.is_some() || step.kbld.is_some() || step.vault.is_some();
+        let bytes = if request.spec.template.iter().any(waits) { 0 } else { plan.input_size() * TREE_FACTOR };
         let render = async {
             let output = METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
             check(env, request, (output, helm), release.clone()).await

@@ -17,9 +17,8 @@ const MIB: usize = 1 << 20;
 pub const TREE_FACTOR: usize = 8;
 /// Smaller work never waits, so that a correction of drift does not queue behind a deploy of large objects.
 const MIN_ADMITTED: usize = MIB / 2;
-const RENDERS_PER_CORE: usize = 32 * MIB;
 /// A render is judged by all its fetched files, of which it may read few. So none counts for more than this.
-const MAX_RENDER: usize = 48 * MIB;
+const RENDERS_PER_CORE: usize = 32 * MIB;
 const PER_SERVER: usize = 48 * MIB;
 
 static RENDERS: LazyLock<FairSemaphore> = LazyLock::new(|| {
@@ -32,7 +31,7 @@ pub async fn render<T>(bytes: usize, work: impl Future<Output = T>) -> T {
         return work.await;
     }
     let queued = METRICS.queued("memory");
-    let permit = RENDERS.acquire(current_namespace(), bytes.min(MAX_RENDER)).await;
+    let permit = RENDERS.acquire(current_namespace(), bytes.min(RENDERS_PER_CORE)).await;
     drop(queued);
     let mut work = pin!(work);
     if let Ok(done) = timeout(SLOW_AFTER, &mut work).await {
@@ -44,7 +43,8 @@ pub async fn render<T>(bytes: usize, work: impl Future<Output = T>) -> T {
 
 /// Runs `work`, which holds about `bytes` while it waits for `server`. It must not ask for admission itself.
 ///
-/// Slow work moves to a pool that nobody waits for, if that has room. So it delays only the work for its own server.
+/// Slow work moves to a pool that no new work waits for, as soon as that has room. So it delays only the work for its
+/// own server, until slow servers have filled both pools.
 pub async fn on_server<T>(server: &str, bytes: usize, work: impl Future<Output = T>) -> T {
     static SERVERS: PerServer<FairSemaphore> = PerServer::new();
     if bytes < MIN_ADMITTED {
@@ -58,8 +58,11 @@ pub async fn on_server<T>(server: &str, bytes: usize, work: impl Future<Output =
     if let Ok(done) = timeout(SLOW_AFTER, &mut work).await {
         return done;
     }
-    let mut stalled = STALLED_DEPLOYS.reserve_for(server, 0).await;
-    let _permit = Some(permit).filter(|_| !stalled.try_resize(bytes));
+    let _stalled = tokio::select! {
+        done = &mut work => return done,
+        stalled = STALLED_DEPLOYS.reserve_for(server, bytes) => stalled,
+    };
+    drop(permit);
     work.await
 }
 

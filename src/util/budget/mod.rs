@@ -27,7 +27,7 @@ pub static SOURCES: Pool = Pool::new("sources", "source", || share(2));
 pub static RENDERS: Pool = Pool::new("renders", "render", || share(4));
 /// Objects while they are written to a cluster. Servers take turns.
 pub static DEPLOYS: Pool = Pool::new("deploys", "deploy", || share(1));
-/// What has held bytes of [`DEPLOYS`] for long. Nobody waits for this pool.
+/// What has held bytes of [`DEPLOYS`] for long. No new work waits for this pool.
 pub static STALLED_DEPLOYS: Pool = Pool::new("stalled_deploys", "deploy", || share(1));
 /// The processes of tools. Hub namespaces take turns.
 pub static TOOLS: Pool = Pool::new("tools", "tool", || share(6));
