@@ -84,6 +84,21 @@ impl Condition {
         variables::first_unknown(&self.program.uses, known).map_or(Ok(()), |problem| Err(failed(&self.source, problem)))
     }
 
+    /// Fails if the expression reads a key of `variable` that is not among `keys`, and is one slip away from one that is.
+    ///
+    /// Any other key may be meant to be absent for now. So may one that differs in a digit.
+    pub fn check_keys(&self, variable: &str, keys: &[&str]) -> Result<()> {
+        let letters = |key: &str| key.replace(|it: char| it.is_ascii_digit(), "");
+        let read = self.program.uses.iter().filter(|(name, _)| name == variable).filter_map(|(_, key)| key.as_deref());
+        for key in read.filter(|key| key.len() > 3 && !keys.contains(key)) {
+            let is_near = |meant: &&&str| strsim::osa_distance(key, meant) == 1 && letters(key) != letters(meant);
+            if let Some(meant) = keys.iter().find(is_near) {
+                return Err(failed(&self.source, format_args!("nothing sets `{variable}.{key}`; did you mean `{meant}`?")));
+            }
+        }
+        Ok(())
+    }
+
     /// Evaluates the condition. A condition that reads a missing key is false.
     pub fn test(&self, scope: &Scope) -> Result<bool> {
         match self.value(scope)? {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::{counts::TargetState, rollout::RolloutProgress, targets::TargetRow};
+use super::rollout::{CurrentRevision, RolloutProgress};
+use super::{counts::TargetState, targets::TargetRow};
 use crate::{api::Reason, util::truncate_middle};
 
 /// A pattern holds for at least this share of the failures, so that one with another cause does not hide it.
@@ -42,7 +43,9 @@ impl fmt::Display for Property<'_> {
 /// Such as "all 5 failures have region=ap and v1.31; 0 of 60 ready targets do". Lost targets count as failures.
 pub(super) fn describe(rows: &[TargetRow], progress: &RolloutProgress) -> Option<String> {
     let has_failed = |row: &&TargetRow| {
-        matches!(&row.state, TargetState::Failed(failure) if failure.reason != Reason::ClusterUnreachable)
+        // A target that waits for its turn may have failed at another revision than the ready ones have.
+        let is_waiting = row.wanted.is_some() && row.rollout.has != CurrentRevision::Wanted;
+        matches!(&row.state, TargetState::Failed(failure) if failure.reason != Reason::ClusterUnreachable && !is_waiting)
             || progress.lost_deadline(&row.rollout).is_some()
     };
     let failed: Vec<_> = rows.iter().filter(has_failed).map(properties).collect();

@@ -128,7 +128,7 @@ fn reconcile_state(observed: &Observed, decision: &Decision, counts: &TargetCoun
             let way =
                 decision.held().map_or_else(|| format!("To go on without them: {}", command(token)), |it| it.1.clone());
             let message = format!(
-                "revision {revision} stopped in stage {}: {lost}, which is more than maxFailures allows; {summary}{pattern}. \
+                "revision {revision} stopped in stage {}: {lost}; {summary}{pattern}. \
                  The rollout goes on when they return or are removed. {way}",
                 name(stage)
             );

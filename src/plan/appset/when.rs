@@ -26,7 +26,13 @@ pub fn check_cluster_when(source: &str) -> Result<()> {
 
 /// Checks each `when` and `cover` of the stages and overrides.
 pub(super) fn check_all(spec: &AppSetSpec) -> Result<()> {
-    let check = |source: &str, field: String| check_when(source).map_err(|failure| failure.at(field));
+    let of_variants = spec.variants.iter().flatten().map(|variant| &variant.vars);
+    let layers = of_variants.chain(spec.overrides.iter().map(|change| &change.vars)).chain([&spec.vars]);
+    let vars: Vec<_> = layers.flat_map(|layer| layer.keys()).map(String::as_str).collect();
+    let check = |source: &str, field: String| {
+        let checked = check_when(source).and_then(|()| Condition::compile(source)?.check_keys("vars", &vars));
+        checked.map_err(|failure| failure.at(field))
+    };
     for (index, stage) in spec.rollout.iter().flat_map(|rollout| &rollout.stages).enumerate() {
         stage.when.iter().try_for_each(|when| check(when, format!("rollout.stages[{index}].when")))?;
         let mut cover = stage.cover.iter().enumerate();
@@ -57,6 +63,18 @@ mod tests {
             let message = check_when(source).expect_err(source).message;
             assert!(message.contains(words), "{source}: {message}");
         }
+    }
+
+    #[test]
+    fn a_key_of_vars_is_misspelt_if_nothing_sets_it_and_it_is_near_one_that_is_set() {
+        let check = |when: &str| {
+            let overrides = serde_json::json!([{"when": when, "vars": {"ring1": true}}]);
+            let spec = serde_json::json!({"vars": {"tier": 1}, "overrides": overrides, "template": {"spec": {}}});
+            check_all(&serde_json::from_value(spec).unwrap()).map_err(|failure| failure.message)
+        };
+        let message = "overrides[0].when: expression `vars.teir == 1`: nothing sets `vars.teir`; did you mean `tier`?";
+        assert_eq!(check("vars.teir == 1"), Err(message.into()));
+        assert_eq!(check("vars.tier == 1 || vars.ring1 || vars.ring2 || vars.broken"), Ok(()));
     }
 
     #[test]

@@ -18,7 +18,7 @@ const MAX_NAME: usize = 53;
 const HASH_LENGTH: usize = 10;
 
 /// The fields of an AppSet that it evaluates itself, or that are bare CEL. `*` is any index.
-const EVALUATED_BY_APPSET: [&str; 16] = [
+const EVALUATED_BY_APPSET: [&str; 17] = [
     "template",
     "values",
     "vars",
@@ -27,6 +27,7 @@ const EVALUATED_BY_APPSET: [&str; 16] = [
     "variants/*/values",
     "variants/*/vars",
     "rollout/stages/*/when",
+    "rollout/stages/*/cover",
     "rollout/stages/*/checks/*/pass",
     "rollout/stages/*/checks/*/prometheus/url",
     "rollout/stages/*/checks/*/prometheus/service",

@@ -34,7 +34,8 @@ pub enum RolloutState {
     AwaitingApproval(usize, String),
     /// This many targets have failed, which is more than `maxFailures`.
     Halted(usize, usize),
-    /// Failed and lost targets together are more than `maxFailures`. This token goes past the lost ones.
+    /// Failed and lost targets together are more than `maxFailures`, or all that the stage has. This token goes past the
+    /// lost ones.
     Lost(usize, String),
     Complete,
 }
@@ -202,11 +203,7 @@ impl Rules {
         if failures > allowed {
             return Some(RolloutState::Halted(current, failures));
         } else if failures + progress.timed_out(inputs.now).count() > allowed {
-            let token = progress.lost_token(inputs.seed, inputs.now);
-            if inputs.approval != Some(&token) {
-                return Some(RolloutState::Lost(current, token));
-            }
-            progress.skip_timed_out(inputs.now);
+            return progress.skip_timed_out(inputs).map(|token| RolloutState::Lost(current, token));
         }
         None
     }
@@ -271,6 +268,14 @@ impl Rules {
             }
             progress.verified = true;
             return None;
+        }
+        // Losses within `maxFailures` need approval too, if they have left the stage with nothing to show.
+        if later().next().is_some()
+            && own.iter().any(|target| progress.lost_deadline(target).is_some())
+            && let Some(token) = progress.skip_timed_out(inputs)
+        {
+            progress.soak = None;
+            return Some(RolloutState::Lost(index, token));
         }
         // A revision is good only if some target has been ready with it, whatever has been approved.
         let can_pass = match later().next() {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contact, CurrentRevision, RolloutTarget, TargetHealth, Verdict};
+use super::{Contact, CurrentRevision, RolloutInputs, RolloutTarget, TargetHealth, Verdict};
 use crate::model::token;
 
 /// How far the rollout of one revision has come. Stages go by name, as the list may be edited meanwhile.
@@ -114,13 +114,15 @@ impl RolloutProgress {
         self.lost.iter().filter(move |(_, deadline)| **deadline <= now)
     }
 
-    /// The token that lets the rollout go past the targets that have timed out, and past no later loss of them.
-    pub(super) fn lost_token(&self, seed: &str, now: i64) -> String {
+    /// Goes past the targets that have timed out, if that has been approved. Otherwise it returns the token, which is
+    /// good for no later loss of them.
+    pub(super) fn skip_timed_out(&mut self, &RolloutInputs { now, seed, approval, .. }: &RolloutInputs) -> Option<String> {
         let losses: Vec<_> = self.timed_out(now).map(|(id, deadline)| format!("{id}@{deadline}")).collect();
-        token(seed, ["lost", &self.attempt.to_string(), &losses.join(" ")])
-    }
-
-    pub(super) fn skip_timed_out(&mut self, now: i64) {
+        let token = token(seed, ["lost", &self.attempt.to_string(), &losses.join(" ")]);
+        if approval != Some(&token) {
+            return Some(token);
+        }
         self.skipped.extend(self.lost.extract_if(.., |_, deadline| *deadline <= now).map(|(id, _)| id));
+        None
     }
 }
