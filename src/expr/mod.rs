@@ -93,7 +93,10 @@ impl Condition {
         for key in read.filter(|key| key.len() > 3 && !keys.contains(key)) {
             let is_near = |meant: &&&str| strsim::osa_distance(key, meant) == 1 && letters(key) != letters(meant);
             if let Some(meant) = keys.iter().find(is_near) {
-                return Err(failed(&self.source, format_args!("nothing sets `{variable}.{key}`; did you mean `{meant}`?")));
+                return Err(failed(
+                    &self.source,
+                    format_args!("nothing sets `{variable}.{key}`; did you mean `{meant}`?"),
+                ));
             }
         }
         Ok(())

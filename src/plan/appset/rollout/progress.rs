@@ -116,7 +116,10 @@ impl RolloutProgress {
 
     /// Goes past the targets that have timed out, if that has been approved. Otherwise it returns the token, which is
     /// good for no later loss of them.
-    pub(super) fn skip_timed_out(&mut self, &RolloutInputs { now, seed, approval, .. }: &RolloutInputs) -> Option<String> {
+    pub(super) fn skip_timed_out(
+        &mut self,
+        &RolloutInputs { now, seed, approval, .. }: &RolloutInputs,
+    ) -> Option<String> {
         let losses: Vec<_> = self.timed_out(now).map(|(id, deadline)| format!("{id}@{deadline}")).collect();
         let token = token(seed, ["lost", &self.attempt.to_string(), &losses.join(" ")]);
         if approval != Some(&token) {

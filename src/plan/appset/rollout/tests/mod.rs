@@ -139,7 +139,9 @@ fn a_lost_target_counts_with_the_failures_and_only_until_its_stage_has_passed() 
     // The stage has no other target.
     let mut progress = RolloutProgress::default();
     step(&rules, &mut progress, &[lost, later], (0, None));
-    let (RolloutState::Lost(0, token), _) = step(&rules, &mut progress, &[lost, later], (MINUTE, None)) else { panic!() };
+    let (RolloutState::Lost(0, token), _) = step(&rules, &mut progress, &[lost, later], (MINUTE, None)) else {
+        panic!()
+    };
     assert_eq!(step(&rules, &mut progress, &[lost, later], (MINUTE, Some(&token))).1, [1]);
 
     let mut progress = RolloutProgress::default();
