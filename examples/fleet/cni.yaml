@@ -3,11 +3,11 @@
 #
 #   hubcap deploy -f examples/fleet/cni.yaml
 #   hubcap deploy -f examples/fleet/cni.yaml --set version=1.17
-#   hubcap approve appset/cni
+#   hubcap approve appset/network
 apiVersion: hubcap.dev/v1alpha1
 kind: AppSet
 metadata:
-  name: cni
+  name: network
 spec:
   clusters:
     - secretSelector: {matchExpressions: [{key: env, operator: In, values: [dev, prod]}]}

@@ -92,26 +92,26 @@ fn cni_upgrade() {
     drops("0");
     t.hub.kubectl(&["apply", "--filename=-"], &example).unwrap();
     runs_cni(&t.target, "1.16");
-    let waiting = t.hub.reason("AppSet", "cni", "AwaitingApproval");
+    let waiting = t.hub.reason("AppSet", "network", "AwaitingApproval");
     assert_eq!(waiting["status"]["stages"][0]["cover"], "1 cluster covers all 1");
-    approve(&t, "cni", &token(&waiting));
+    approve(&t, "network", &token(&waiting));
     runs_cni(&t.other, "1.16");
-    t.hub.ready("AppSet", "cni");
+    t.hub.ready("AppSet", "network");
 
-    t.hub.patch("AppSet", "cni", "spec: {values: {version: '1.17'}}");
+    t.hub.patch("AppSet", "network", "spec: {values: {version: '1.17'}}");
     runs_cni(&t.target, "1.17");
-    approve(&t, "cni", &token(&t.hub.reason("AppSet", "cni", "AwaitingApproval")));
-    says(&t, "AppSet", "cni", "window");
+    approve(&t, "network", &token(&t.hub.reason("AppSet", "network", "AwaitingApproval")));
+    says(&t, "AppSet", "network", "window");
     runs_cni(&t.other, "1.16");
-    user.ok("sync appset/cni --now --wait=false");
+    user.ok("sync appset/network --now --wait=false");
     runs_cni(&t.other, "1.17");
-    t.hub.ready("AppSet", "cni");
+    t.hub.ready("AppSet", "network");
 
     drops("0.4");
-    t.hub.patch("AppSet", "cni", "spec: {values: {version: '1.18'}}");
+    t.hub.patch("AppSet", "network", "spec: {values: {version: '1.18'}}");
     prometheus.wait_for("cni_dropped_packets_ratio > 0");
     runs_cni(&t.target, "1.18");
-    says(&t, "AppSet", "cni", "check drops: the result is 0.4");
+    says(&t, "AppSet", "network", "check drops: the result is 0.4");
     runs_cni(&t.target, "1.17");
-    t.hub.reason("AppSet", "cni", "RolledBack");
+    t.hub.reason("AppSet", "network", "RolledBack");
 }
