@@ -340,6 +340,11 @@ fn cluster_apis_add_ons_keep_their_generated_release_names_and_their_config_maps
     let labels = json!({"helmreleaseproxy.addons.cluster.x-k8s.io/helmchartproxy-name": "cni"});
     let metadata = json!({"name": "web-eu-x7", "labels": labels, "finalizers": finalizers, "ownerReferences": proxy});
     resource("HelmReleaseProxy", metadata, json!({"clusterRef": {"name": "eu"}, "releaseName": "web-1700000000"}));
+    // The garbage collector orphans only the dependents of kinds that it has begun to watch, which this one shows.
+    let mut absent = proxy.clone();
+    absent[0]["uid"] = "00000000-0000-0000-0000-000000000000".into();
+    resource("HelmReleaseProxy", json!({"name": "collected", "ownerReferences": absent}), json!({}));
+    t.hub.gone("HelmReleaseProxy", "collected");
     let spec = json!({"clusterSelector": selector, "resources": [{"kind": "ConfigMap", "name": "addon"}]});
     let set = resource("ClusterResourceSet", json!({"name": "extras"}), spec);
     let manifest = |name: &str| {
