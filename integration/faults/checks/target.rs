@@ -86,7 +86,11 @@ impl Findings {
             return self.add(Violation::Missing, format!("the record of {set} in {namespace} on {cluster}"));
         };
         let history: Value = serde_json::from_str(text(&record["data"]["history"])).unwrap_or_default();
-        for revision in items(&history["revisions"]).iter().rev().take(HISTORY) {
+        let newest_first = || items(&history["revisions"]).iter().rev();
+        // An AppSet keeps as many revisions as an App, and its last good one.
+        let for_set = newest_first().filter(|revision| revision["keptForSet"] == true).take(HISTORY + 1);
+        let older = for_set.filter(|revision| newest_first().take(HISTORY).all(|new| new != *revision));
+        for revision in newest_first().take(HISTORY).chain(older) {
             let part = Key::new("Secret", namespace, &format!("{}.r{}.0", key.name, revision["number"]));
             if live.remove(&part).is_none() && revision["parts"] != 0 {
                 self.add(Violation::Missing, format!("{part} on {cluster}"));
