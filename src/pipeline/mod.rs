@@ -144,7 +144,9 @@ async fn attempt(
             plan.pin_images(&unpinned);
         }
         // These steps mostly wait for a Pod or a server, and must not keep other renders waiting meanwhile.
-        let waits = |step: &Template| step.container.is_some() || step.kbld.is_some() || step.vault.is_some();
+        let waits = |step: &Template| {
+            step.container.is_some() || step.docker.is_some() || step.kbld.is_some() || step.vault.is_some()
+        };
         let bytes = if request.spec.template.iter().any(waits) { 0 } else { plan.input_size() * TREE_FACTOR };
         let render = async {
             let output = METRICS.stage("template", Box::pin(env.renderer.render(plan))).await?;
