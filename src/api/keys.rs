@@ -129,6 +129,8 @@ pub const RENDER_ANNOTATION: &str = "hubcap.dev/render";
 pub const WINDOW_CLOSED_CONDITION: &str = "WindowClosed";
 /// Condition on a deleted App whose uninstall waits for the Apps that depend on it.
 pub const AWAITING_DEPENDENTS_CONDITION: &str = "AwaitingDependents";
+/// Conditions on an App whose objects differ from its revision, the more serious one last.
+pub const DRIFT_CONDITIONS: [&str; 2] = ["Drifted", "PersistentDrift"];
 /// The reason of the Event that lists the objects that an uninstall has kept to protect data.
 pub const DATA_KEPT_EVENT: &str = "DataKept";
 

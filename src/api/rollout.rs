@@ -123,6 +123,13 @@ pub struct Stage {
     pub approval: bool,
 }
 
+impl Stage {
+    /// `soak` in milliseconds, or 0.
+    pub fn soak_millis(&self) -> i64 {
+        self.soak.map_or(0, |soak| soak.0.as_millis() as i64)
+    }
+}
+
 /// Revisions of the whole set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -7,10 +7,11 @@ use serde_json::json;
 
 use super::local;
 use super::resources::{HubClient, ResourceArgs, WaitArgs, WaitTask, WaitUntil, view::DEFAULT_LIMIT};
-use super::terminal::{ConfirmArgs, count, some_of};
+use super::terminal::{ConfirmArgs, some_of};
 use crate::api::{Switch, keys};
 use crate::model::deletion_token;
 use crate::status_view::{HubObject, OwnerChain};
+use crate::util::count;
 
 pub(super) const DATA_DELETION_WARNING: &str = " The claims, volumes and snapshots that it has deployed are deleted too, but not those that a StatefulSet has made.";
 

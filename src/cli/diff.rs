@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::budget::BudgetArgs;
 use super::preview::{PreviewArgs, print_error, print_notes};
-use super::terminal::{Format, Line, Terminal, Tone, count, paragraph, some_of};
+use super::terminal::{Format, Line, Terminal, Tone, paragraph, some_of};
 use crate::deploy::Effect;
 use crate::local::{Change, LookupMode, Presence, TargetDiff, TargetName};
 use crate::model::ObjectKey;
+use crate::util::count;
 
 const MAX_TARGETS_NAMED: usize = 8;
 /// The exit code for an error, since 1 means that there are differences.

@@ -9,11 +9,12 @@ use serde_json::Value;
 
 use super::files::FileArgs;
 use super::hub::dns_label;
-use super::terminal::{Line, Terminal, Tone, count, some_of};
+use super::terminal::{Line, Terminal, Tone, some_of};
 use crate::api::{ClusterSource, KubeconfigRef, LabelSelector};
 use crate::import::{self, Conversion, Import, Options, Step};
 use crate::manifest::to_yaml;
 use crate::model::Metadata;
+use crate::util::count;
 
 #[derive(Debug, clap::Args)]
 #[command(

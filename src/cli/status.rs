@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::clusters::{self, ClusterSummary};
 use super::resources::{Exit, HubClient, ResourceArgs, ScopeArgs, carvel_kind, if_visible, unreadable, view};
-use super::terminal::{Format, Line, Terminal, Tone, count, table};
+use super::terminal::{Format, Line, Terminal, Tone, table};
 use crate::status_view::{FailureGroup, HubObject, OwnerChain, StatusReport, hubcap_kind};
+use crate::util::count;
 use crate::{api::keys, plan::appset::label_value};
 
 /// The words that users type for clusters, which have no kind of their own.

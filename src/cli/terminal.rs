@@ -116,11 +116,6 @@ pub(super) fn table(headings: &[&str], mut rows: Vec<Vec<Line>>) -> Vec<Line> {
     rows.into_iter().map(|row| row.into_iter().zip(&widths).fold(Line::default(), align)).collect()
 }
 
-/// `1 cluster`, `2 clusters`.
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// The first few of `names`, and how many others there are.
 pub(super) fn some_of(names: impl IntoIterator<Item = impl Display>, max_shown: usize) -> String {
     let mut names = names.into_iter();

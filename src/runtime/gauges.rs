@@ -5,7 +5,7 @@
 use prometheus::{GaugeVec, Opts, Registry, Result, TextEncoder};
 
 use super::context::{HubContext, Replica};
-use crate::api::{Reason, Summary};
+use crate::api::{Reason, Summary, keys::DRIFT_CONDITIONS};
 use crate::cluster::ConnectionState;
 use crate::metrics::{METRICS, register};
 use crate::model::{Cached, Store};
@@ -13,7 +13,6 @@ use crate::util::budget;
 
 const PHASES: [&str; 8] =
     ["Progressing", "Soaking", "AwaitingApproval", "Paused", "RollingBack", "RolledBack", "Pinned", "Complete"];
-const DRIFT_CONDITIONS: [&str; 2] = ["Drifted", "PersistentDrift"];
 
 /// The gauges of one scrape.
 struct Gauges(Registry);

@@ -98,7 +98,7 @@ impl StatusReport {
             () if leaf.is("AppSet") => Some(counts("targets", "ready")),
             () => leaf.is("SecretSet").then(|| counts("wanted", "synced")),
         };
-        let drift = ["Drifted", "PersistentDrift"].map(|kind| (kind, leaf.condition(kind)["message"].as_str()));
+        let drift = keys::DRIFT_CONDITIONS.map(|kind| (kind, leaf.condition(kind)["message"].as_str()));
         let drift = drift.into_iter().filter_map(|(kind, message)| Some(format!("{kind}: {}", message?)));
         let inspection = text(&leaf.status()["inspect"]["stdout"]);
         let app = Some(leaf).filter(|leaf| leaf.is("App") && leaf.spec()["context"].is_null());

@@ -26,4 +26,4 @@ pub use self::json::{Segment, for_each_text, walk, walk_mut};
 pub use self::limiter::{Limiter, PerServer};
 pub use self::packed::Packed;
 pub use self::time::{earliest, instant_of, now, wait, whole_seconds};
-pub use self::{merge::merge, text::list_first, text::truncate_middle, url::url_holds_credentials};
+pub use self::{merge::merge, text::count, text::list_first, text::truncate_middle, url::url_holds_credentials};

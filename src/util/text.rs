@@ -19,6 +19,11 @@ pub fn list_first(items: &[String], max: usize, separator: &str) -> String {
     }
 }
 
+/// `1 cluster`, `2 clusters`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use super::{account::Account, apps_of, kubeconfig_text, owners};
 use crate::api::keys;
 use crate::cli::resources::{HubClient, if_visible};
 use crate::status_view::{HubObject, hubcap_kind, text};
-use crate::{cli::terminal::count, manifest};
+use crate::{manifest, util::count};
 
 /// A kubeconfig's server and default namespace.
 #[derive(PartialEq)]

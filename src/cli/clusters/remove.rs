@@ -6,8 +6,9 @@ use super::{account::Account, apps_of, kubeconfig_in, owners};
 use crate::api::keys;
 use crate::cli::hub::{HubArgs, connect};
 use crate::cli::resources::HubClient;
-use crate::cli::terminal::{ConfirmArgs, Terminal, count};
+use crate::cli::terminal::{ConfirmArgs, Terminal};
 use crate::model::Kind;
+use crate::util::count;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:

@@ -8,10 +8,11 @@ use super::apply::ApplyItem;
 use crate::api::kappctrl;
 use crate::cli::hub::{HubArgs, settings};
 use crate::cli::preview::open;
-use crate::cli::terminal::{count, some_of};
+use crate::cli::terminal::some_of;
 use crate::local::{LookupMode, RemovalPreview};
 use crate::model::Metadata;
 use crate::status_view::{has_context, text};
+use crate::util::count;
 
 /// A sentence for each resource that would lose something if `items` were applied.
 pub(super) async fn describe(hub: &HubArgs, items: &[ApplyItem]) -> Result<Vec<String>> {

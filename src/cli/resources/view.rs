@@ -6,9 +6,9 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::HubClient;
 use crate::api::{CheckStatus, RolloutPhase, StageCounts};
-use crate::cli::terminal::{Line, Tone, count, paragraph, some_of, table};
+use crate::cli::terminal::{Line, Tone, paragraph, some_of, table};
 use crate::status_view::{FailureGroup, ReadyCounts, ResourceState, StatusReport, TargetRef};
-use crate::util::truncate_middle;
+use crate::util::{count, truncate_middle};
 
 const BAR_WIDTH: u32 = 20;
 /// How many targets, objects or causes are shown, unless all are asked for.

@@ -19,7 +19,7 @@ use crate::model::{StoredApp, StoredAppSet};
 use crate::plan::{
     ClusterPresence, Deletion, Edits, RemovalAction, RemovalInputs, RemovalLimiter, Removals, StaleReason,
 };
-use crate::util::earliest;
+use crate::util::{count, earliest};
 
 /// What decisions remember without storing it. Losing it in a restart only delays a stage or a removal, or holds a removal.
 pub struct Memory {
@@ -168,8 +168,8 @@ fn roll_out(observed: &Observed, table: &mut TargetTable, state: &mut AppSetStat
             let has_failed = |row: &&TargetRow| state.progress.has_failed(&row.rollout);
             counts.pattern = failure_pattern::describe(&table.rows, &state.progress);
             table.rows.iter().filter(has_failed).for_each(|row| counts.add_row(row));
-            let noun = if counts.status.failed == 1 { "target" } else { "targets" };
-            let cause = counts.first_failure(&format!("it failed on {} {noun}", counts.status.failed));
+            let cause =
+                counts.first_failure(&format!("it failed on {}", count(counts.status.failed as usize, "target")));
             history.conclude(number, Outcome::Failed, cause.map(|cause| cause.message).unwrap_or_default());
         }
         _ => {}

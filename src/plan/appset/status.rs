@@ -16,7 +16,7 @@ use crate::api::{
 use crate::error::Failure;
 use crate::model::{HUB_CLUSTER, Kind, Meta, ReconcileState, StoredApp, SyncState};
 use crate::plan::{RemovalAction, StaleReason, crd, removal::Hold, set_status};
-use crate::util::{truncate_middle, whole_seconds};
+use crate::util::{count, truncate_middle, whole_seconds};
 
 pub type Report = set_status::Report<AppSetStatus>;
 
@@ -197,7 +197,7 @@ fn describe_lost(decision: &Decision) -> Option<(String, Time)> {
     let (rows, deadlines): (Vec<_>, Vec<_>) = lost.unzip();
     let clusters = BTreeSet::from_iter(rows.iter().map(|row| row.cluster.name()));
     let clusters = truncate_middle(&Vec::from_iter(clusters).join(", "), 200);
-    let subject = if rows.len() == 1 { "1 target".into() } else { format!("{} targets", rows.len()) };
+    let subject = count(rows.len(), "target");
     let has_wanted = rows.iter().all(|row| row.rollout.has == CurrentRevision::Wanted);
     let revision = if has_wanted { "the revision" } else { "this or an earlier revision" };
     let text = format!("{subject} stopped answering after getting {revision} ({clusters})");

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::observed::{ActiveRevision, Freshness, Observed, ObservedCluster};
 use super::rollout::{self, Contact, CurrentRevision, DesiredRevision, TargetHealth};
 use super::{ExpandedTarget, counts::TargetState};
-use crate::api::{AppSpec, Member, Outcome, Reason, TargetFailure};
+use crate::api::{AppSpec, Member, Outcome, Reason, TargetFailure, keys};
 use crate::error::{Failure, Result};
 use crate::model::{ClusterPhase, StoredApp, SyncState};
 use crate::plan::{Cluster, ClusterKey};
@@ -48,7 +48,7 @@ pub struct TargetTable<'a> {
 impl TargetRow<'_> {
     /// The App's condition `PersistentDrift`, else its `Drifted`.
     pub fn drift(&self) -> Option<&Condition> {
-        ["PersistentDrift", "Drifted"].into_iter().find_map(|kind| self.app?.status.summary.condition(kind))
+        keys::DRIFT_CONDITIONS.into_iter().rev().find_map(|kind| self.app?.status.summary.condition(kind))
     }
 
     /// Names the target in status.

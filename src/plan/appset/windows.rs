@@ -12,6 +12,7 @@ use crate::api::{Reason, RemovalPolicy, keys};
 use crate::model::{ReconcileState, StoredApp};
 use crate::plan::windows::{Closed, Windows, Zones, is_sync_now};
 use crate::plan::{ClusterKey, RemovalAction, StaleReason};
+use crate::util::count;
 
 /// What an AppSet stores about its windows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -231,12 +232,8 @@ impl SetWindows {
             || others.iter().any(is_updating)
             || stale.iter().any(is_going);
         let counts = [(held.len(), "update"), (uninstalls, "uninstall")];
-        let what = Vec::from_iter(
-            counts
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .map(|&(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
-        );
+        let what =
+            Vec::from_iter(counts.iter().filter(|(count, _)| *count > 0).map(|&(number, what)| count(number, what)));
         let wait = if held.len() + uninstalls == 1 { "waits" } else { "wait" };
         if let ReconcileState::Ready(message) | ReconcileState::Working(Reason::Progressing, message) = &report.state {
             let message =

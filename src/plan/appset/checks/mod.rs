@@ -130,7 +130,7 @@ impl<'a> Context<'a> {
             return found;
         }
         let versions = |stage: &'a Stage| -> Vec<_> {
-            let built_in = (soak_of(stage) > 0 && !stage.ignore_restarts).then_some(None);
+            let built_in = (stage.soak_millis() > 0 && !stage.ignore_restarts).then_some(None);
             let checks = stage.checks.iter().map(Some).chain(built_in);
             checks.map(|check| (check, Version::of(check, progress.attempt, self.sync))).collect()
         };
@@ -245,7 +245,7 @@ impl TargetCheck<'_> {
 
     fn delay_after(&self, last: &Measurement) -> i64 {
         match (self.check.map(|check| check.interval().as_millis() as i64), &last.reading) {
-            (None, _) => (soak_of(self.stage) / 4).clamp(1000, MAX_RETRY_DELAY),
+            (None, _) => (self.stage.soak_millis() / 4).clamp(1000, MAX_RETRY_DELAY),
             (Some(interval), Reading::Unknown(_)) => interval.min(MAX_RETRY_DELAY),
             (Some(interval), _) => interval,
         }
@@ -280,13 +280,9 @@ fn name_of(check: Option<&Check>) -> &str {
     check.map_or(RESTARTS, |check| &check.name)
 }
 
-fn soak_of(stage: &Stage) -> i64 {
-    stage.soak.map_or(0, |soak| soak.0.as_millis() as i64)
-}
-
 /// `None` unless the stage has a soak, and has begun it.
 fn soak_end(stage: &Stage, progress: &RolloutProgress) -> Option<i64> {
-    let soak = Some(soak_of(stage)).filter(|soak| *soak > 0)?;
+    let soak = Some(stage.soak_millis()).filter(|soak| *soak > 0)?;
     Some(progress.soak_start(&stage.name)?.saturating_add(soak))
 }
 

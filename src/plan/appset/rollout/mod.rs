@@ -257,7 +257,7 @@ impl Rules {
         if verified {
             let soak = progress.soak.take().filter(|(name, _)| *name == stage.name);
             let since = soak.map_or(now, |(_, since)| since);
-            let until = since.saturating_add(stage.soak.map_or(0, |soak| soak.0.as_millis() as i64));
+            let until = since.saturating_add(stage.soak_millis());
             if now < until || own.iter().any(|target| target.is_checked(Verdict::Pending)) {
                 progress.soak = Some((stage.name.clone(), since));
                 return Some(if now < until {
